@@ -15,15 +15,13 @@ from osculant.algebra.arrays import Array, is_tensor, like, namespace, to_numpy
 from osculant.errors import InputError, LimitError, UnsupportedError, unknown_name
 from osculant.program import Program, arguments
 from osculant.program.derivatives import general
-from osculant.program.derivatives.engine import Engine
+from osculant.program.derivatives.engine import WORTH_COMPILING, WORTH_FOLDING, Engine
 from osculant.program.derivatives.layout import Goal, Layout, allocate
 
 Compiled: TypeAlias = bool | Literal["auto"]
 
 MAX_ORDER = 256
 _GOALS: dict[object, Goal] = {0: "value", 1: "gradient", 2: "hessian"}
-# Elements of work that repay folding a program that is used once, and starting the compiler.
-_WORTH_FOLDING, _WORTH_COMPILING = 2**18, 2**26
 
 
 @dataclass(eq=False, slots=True)
@@ -171,10 +169,8 @@ def _exact(
     inputs = None if not named and layout.is_flat(rows) else arguments.read(program, rows, named)
     flat = rows if inputs is None else layout.join(inputs)
     if compiled == "auto" or program is not model:
-        weights = (a.size for n in program.nodes for a in n.operation.constants().values())
-        work = len(flat) * general.row_elements(program, layout, goal)
-        fixed = _WORTH_COMPILING if compiled == "auto" else _WORTH_FOLDING
-        compiled = bool(compiled) and work > fixed + 4 * sum(weights)
+        start = WORTH_COMPILING if compiled == "auto" else WORTH_FOLDING
+        compiled = bool(compiled) and engine.repays(program, len(flat), goal, start)
     try:
         results, marks = engine.differentiate(program, flat, goal, compiled)
     except InputError:  # Let the model name the row, as the engine has only seen a part of them.

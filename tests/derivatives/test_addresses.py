@@ -40,10 +40,10 @@ def traced():
         yield accesses
 
 
-def assert_in_bounds(accesses, program, rows, goal):
+def assert_in_bounds(accesses, program, rows, goal, packed=False):
     layout = Layout(program)
     rows = layout.join({"x": rows})
-    sweep = runner.Runner(program, layout, goal, code.Machine.host(rows.dtype))
+    sweep = runner.Runner(program, layout, goal, code.Machine.host(rows.dtype), packed)
     results = allocate(rows, layout.shapes[goal])
     accesses.clear()
     sweep(rows, results)
@@ -74,10 +74,16 @@ def test_a_last_short_block_stays_in_bounds(traced, network, sample):
         assert_in_bounds(traced, program, sample(program, 25), goal)
 
 
+def test_packs_stay_in_bounds(traced, program, network, sample):
+    for each in (program, network(outputs=11)):
+        assert_in_bounds(traced, each, sample(each, 43), "value", packed=True)
+
+
 def test_wild_category_codes_stay_in_bounds(traced, table_model):
     rows = np.zeros((8, 4))
     rows[:, 2] = [-1, 3, 2.5, 1e9, -1e300, np.inf, -np.inf, np.nan]
     assert_in_bounds(traced, table_model, rows, "hessian")
+    assert_in_bounds(traced, table_model, rows, "value", packed=True)
 
 
 @pytest.mark.parametrize(

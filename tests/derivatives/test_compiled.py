@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from osculant.algebra.functions import FUNCTIONS, apply
 from osculant.algebra.operand import concatenate
 from osculant.differentiation import derivatives, laplacian
+from osculant.errors import InputError, OutsideDomainWarning
 from osculant.program import Builder, Chebyshev, Dense, Gather
 from osculant.program.derivatives import general
-from osculant.program.derivatives.compiled import code, layers, linking, runner, threads
+from osculant.program.derivatives.compiled import code, layers, linking, packing, runner, threads
 from osculant.program.derivatives.layout import Layout, allocate
 
 
@@ -32,6 +33,17 @@ def assert_paths_agree(program, rows, machine=None, goal="hessian"):
     ):
         slack = 100 * np.finfo(rows.dtype).eps * max(1, abs(expected).max())
         np.testing.assert_allclose(found, expected, rtol=0, atol=slack)
+
+
+def assert_packs_agree(program, rows, machine=None):
+    """Packs of rows must give the very bits that single rows do."""
+    layout, machine = Layout(program), machine or code.Machine.host(rows.dtype)
+    assert_paths_agree(program, rows, machine, "value")
+    rows = layout.join({"x": rows})
+    plain, packed = (allocate(rows, layout.shapes["value"]) for _ in range(2))
+    runner.Runner(program, layout, "value", machine)(rows, plain)
+    assert runner.Runner(program, layout, "value", machine, True)(rows, packed) == (True, True)
+    np.testing.assert_array_equal(packed, plain)
 
 
 def single(name):
@@ -103,6 +115,40 @@ def test_older_processors(table_model, network, sample, processor, features, siz
     for program in (table_model, network(3, (9, 5), 2, "gelu"), network(7, (21,), 1, "mish")):
         for goal in ("hessian", "laplacian"):
             assert_paths_agree(program, sample(program, 31).astype(dtype), machine, goal)
+    for program in (table_model, network(3, (9, 5), 11)):
+        assert_packs_agree(program, sample(program, 31).astype(dtype), machine)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_operation_runs_on_packs(program, sample, dtype):
+    for count in (16, 83):
+        assert_packs_agree(program, sample(program, count).astype(dtype))
+
+
+@pytest.mark.parametrize("row", [0, 299, 300])
+def test_a_bad_row_is_noticed_in_any_pack(table_model, sample, row):
+    rows = sample(table_model, 301)
+    rows[row, 1] = 2.5
+    with pytest.warns(OutsideDomainWarning):
+        assert np.flatnonzero(derivatives(table_model, rows, order=0).outside) == [row]
+    rows[row, 1] = np.nan
+    with pytest.raises(InputError, match=f"[Rr]ow {row}"):
+        derivatives(table_model, rows, order=0)
+
+
+def test_a_model_too_large_for_packs_still_compiles(network, sample, only_compiled, monkeypatch):
+    monkeypatch.setattr(packing, "_MOST_UNITS", 5)
+    program = network()
+    rows = sample(program, 300)
+    np.testing.assert_allclose(derivatives(program, rows, order=0).value, program(rows), atol=1e-13)
+
+
+def test_a_long_table_is_predicted_in_machine_code(table_model, sample, monkeypatch):
+    rows = sample(table_model, 300)
+    expected = table_model(rows)
+    monkeypatch.setattr("osculant.program.program.WORTH_COMPILING", 0)
+    monkeypatch.setattr(type(table_model), "evaluate", lambda *_: pytest.fail("It ran in NumPy."))
+    np.testing.assert_allclose(table_model(rows), expected, 1e-13, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -147,6 +193,7 @@ def test_random_graphs(steps, inputs, seed):
     program = builder.finish(concatenate(made[-3:], 0))
     for goal in ("hessian", "laplacian"):
         assert_paths_agree(program, random.uniform(-1, 1, (7, inputs)), goal=goal)
+    assert_packs_agree(program, random.uniform(-1, 1, (19, inputs)))
 
 
 @pytest.fixture

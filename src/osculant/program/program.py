@@ -14,12 +14,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from osculant.algebra.arrays import Array, like, namespace, to_numpy
+from osculant.algebra.arrays import Array, is_tensor, like, namespace, to_numpy
 from osculant.algebra.levels import Depth
 from osculant.algebra.operand import Value
 from osculant.errors import OutsideDomainWarning, listed
 from osculant.files import PathLike
 from osculant.program import arguments, container, stages, summary, validation
+from osculant.program.derivatives.engine import WORTH_COMPILING, Engine
 from osculant.program.graph import STAGES, Column, Domain, Figure, Node, Stage
 from osculant.program.interpreter import Step, interpret
 from osculant.program.operations import Input
@@ -101,13 +102,27 @@ class Program:
         A table model's intervals cover its whole domain, so only a network's rows can.
         """
         marks = np.zeros(len(next(iter(inputs.values()))), bool)
-        if self.profile is None or self.profile.limits is None or self.columns:
+        if self.columns:
+            return self._evaluate_table(inputs), marks
+        if self.profile is None or self.profile.limits is None:
             return self.evaluate(inputs), marks
         results = self._with_core_outputs.evaluate(inputs)
         for name in self.profile.output_ranges:
             if (values := results.get(f"watched {name}")) is not None:
                 marks |= self.profile.blown_up(name, to_numpy(values))
         return {name: results[name] for name in self.outputs}, marks
+
+    def _evaluate_table(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """`evaluate`, in machine code if there are rows enough to repay compiling it."""
+        (rows,), engine = inputs.values(), Engine.of(self)
+        if is_tensor(rows) or not engine.repays(self, len(rows), "value", WORTH_COMPILING):
+            return self.evaluate(inputs)
+        (found,), _ = engine.differentiate(self, engine.layout.join(inputs), "value", True)
+        return (
+            engine.layout.split(found)
+            if len(self.outputs) > 1
+            else dict.fromkeys(self.outputs, found)
+        )
 
     @functools.cached_property
     def _with_core_outputs(self) -> Program:

@@ -12,13 +12,16 @@ import numpy as np
 from osculant.errors import UnsupportedError
 from osculant.program.derivatives import general
 from osculant.program.derivatives.layout import Goal, Layout, allocate
-from osculant.program.program import Program
 
 if TYPE_CHECKING:
     from osculant.program.derivatives.compiled.runner import Runner
+    from osculant.program.program import Program
 
 _ENGINES: weakref.WeakKeyDictionary[Program, Engine] = weakref.WeakKeyDictionary()
 _REDONE_ELEMENTS = 2**22
+_PACKED_ROWS = 256  # Fewer do not repay a second schedule.
+# Elements of work that repay folding a program that is used once, and starting the compiler.
+WORTH_FOLDING, WORTH_COMPILING = 2**18, 2**26
 
 
 class Engine:
@@ -26,12 +29,18 @@ class Engine:
 
     def __init__(self, program: Program) -> None:
         self.layout = Layout(program)
-        self.runners: dict[tuple[Goal, np.dtype], Runner | None] = {}
+        self.runners: dict[tuple[Goal, np.dtype, bool], Runner | None] = {}
         self.learned: dict[int, Program] = {}  # The companion's outputs up to each order.
 
     @staticmethod
     def of(program: Program) -> Engine:
         return _ENGINES.get(program) or _ENGINES.setdefault(program, Engine(program))
+
+    def repays(self, program: Program, count: int, goal: Goal, start: int) -> bool:
+        """Whether one call on `count` rows repays the compiled path's `start` and its folding."""
+        work = count * general.row_elements(program, self.layout, goal)
+        weights = (a.size for n in program.nodes for a in n.operation.constants().values())
+        return work > start and work > start + 4 * sum(weights)
 
     def differentiate(
         self, program: Program, rows: np.ndarray, goal: Goal, compiled: bool
@@ -40,7 +49,8 @@ class Engine:
 
         If all the rows were found to be finite and inside the domain, marks that say so come too.
         """
-        runner = self._runner(program, goal, rows.dtype) if compiled else None
+        packed = goal == "value" and len(rows) >= _PACKED_ROWS
+        runner = self._runner(program, goal, rows.dtype, packed) if compiled else None
         if runner is None:
             return general.differentiate(program, self.layout, rows, goal), None
         results = allocate(rows, self.layout.shapes[goal])
@@ -49,16 +59,18 @@ class Engine:
             self._redo(program, rows, goal, results)
         return results, np.zeros(len(rows), bool) if inside and finite else None
 
-    def _runner(self, program: Program, goal: Goal, dtype: np.dtype) -> Runner | None:
-        if (goal, dtype) not in self.runners:
+    def _runner(self, program: Program, goal: Goal, dtype: np.dtype, packed: bool) -> Runner | None:
+        if (goal, dtype, packed) not in self.runners:
             from osculant.program.derivatives.compiled.code import Machine
             from osculant.program.derivatives.compiled.runner import Runner
 
             runner = None
             with contextlib.suppress(UnsupportedError):
-                runner = Runner(program, self.layout, goal, Machine.host(dtype))
-            self.runners[goal, dtype] = runner
-        return self.runners[goal, dtype]
+                runner = Runner(program, self.layout, goal, Machine.host(dtype), packed)
+            if packed and runner is None:
+                runner = self._runner(program, goal, dtype, False)
+            self.runners[goal, dtype, packed] = runner
+        return self.runners[goal, dtype, packed]
 
     def _redo(
         self, program: Program, rows: np.ndarray, goal: Goal, results: list[np.ndarray]

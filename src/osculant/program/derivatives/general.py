@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from osculant.program.derivatives.blocks import blocks
 from osculant.program.derivatives.layout import Goal, Layout, allocate
 from osculant.program.graph import Node
 from osculant.program.operations import Chebyshev
-from osculant.program.program import Program
+
+if TYPE_CHECKING:
+    from osculant.program.program import Program
 
 BLOCK_ELEMENTS = 2**21
 MAX_ROW_ELEMENTS = 2**29  # Held at once for a single row.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from osculant.algebra.operand import Value, concatenate, transform
 from osculant.errors import LimitError
 from osculant.program.interpreter import Step
 from osculant.program.linear import Gather, Reshape
-from osculant.program.program import Program
+
+if TYPE_CHECKING:
+    from osculant.program.program import Program
 
 # The last thing to compute. Each brings the value, and the last two the gradient as well.
 Goal: TypeAlias = Literal["value", "gradient", "hessian", "laplacian"]

@@ -39,7 +39,8 @@ class Layer:
     """Units start, start + 1, … of a row, which hold kind(row[reads]·weights + bias).
 
     `kind` is a function's name, or "linear", "chebyshev", "lookup" or "multiply". The last has the
-    two factors in its two halves, and leaves half the product in each. Vectors are filled up with
+    two factors in its two halves, and leaves the product in the first and zero in the second.
+    Readers sum the halves, which gives the product rule for tangents. Vectors are filled up with
     copies of a unit, which are not `real` and which nothing reads.
     """
 

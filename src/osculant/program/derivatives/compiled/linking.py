@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from osculant.program.derivatives.compiled.code import WORD, Code, Machine, Matrix, Number
-from osculant.program.derivatives.compiled.schedule import SECOND, Place, Schedule
+from osculant.program.derivatives.compiled.instructions import SECOND, Listing, Place
 
 _ABSOLUTE = SECOND + 1  # The home of numbers and of constants' addresses, which is always 0.
 _ALIGNMENT = 64
@@ -29,7 +29,7 @@ class Table:
     and the table's length.
     """
 
-    def __init__(self, schedule: Schedule, row_bytes: list[int]) -> None:
+    def __init__(self, schedule: Listing, row_bytes: list[int]) -> None:
         machine = schedule.machine
         arrays = [
             argument

@@ -44,15 +44,18 @@ def check_finite(code: Code, value: ir.Value) -> None:
 def load(
     code: Code, rows: Number, *, target: Matrix, source: Matrix, bounds: Number, width: Number
 ) -> None:
-    """Copy inputs, and report any that leaves `bounds`: pairs of float64, low then high."""
-    double = ir.DoubleType()
-    limits = Matrix(bounds.pointer(double), code.number(2))
     with code.loop(rows) as row, code.loop(width) as column:
-        x = source.at(row, column).read(code.real)
-        target.at(row, column).write(x)
-        for end, relation in enumerate("<>"):
-            limit = limits.at(column, end).read(double)
-            code.report(code.ir.fcmp_unordered(relation, code.ir.fpext(x, double), limit), OUTSIDE)
+        copy_input(code, target.at(row, column), source.at(row), bounds, column)
+
+
+def copy_input(code: Code, target: Matrix, row: Matrix, bounds: Number, column: Number) -> None:
+    """Copy one input, and report it if it leaves `bounds`: pairs of float64, low then high."""
+    double, x = ir.DoubleType(), row.at(0, column).read(code.real)
+    limits = Matrix(bounds.pointer(double), code.number(2))
+    target.write(x)
+    for end, relation in enumerate("<>"):
+        limit = limits.at(column, end).read(double)
+        code.report(code.ir.fcmp_unordered(relation, code.ir.fpext(x, double), limit), OUTSIDE)
 
 
 def store(
@@ -151,8 +154,8 @@ def activate(
         x = Vector.read(values.at(row, column))
         if kind == "multiply":
             other = Vector.read(values.at(row, column + width))
-            write(row, column, [x * other * 0.5, other, 1])
-            write(row, column + width, [x * other * 0.5, x, 1])
+            write(row, column, [x * other, other, 1])
+            write(row, column + width, [0, x, 1])
         elif kind == "chebyshev":
             write(row, column, _clenshaw(x, table.at(0, column), count))
         else:

@@ -10,6 +10,7 @@ from osculant.errors import UnsupportedError
 from osculant.program.derivatives.blocks import blocks
 from osculant.program.derivatives.compiled import layers, linking, threads
 from osculant.program.derivatives.compiled.code import Machine
+from osculant.program.derivatives.compiled.packing import PackedSchedule
 from osculant.program.derivatives.compiled.routines import NOT_FINITE, OUTSIDE
 from osculant.program.derivatives.compiled.schedule import Schedule
 from osculant.program.derivatives.layout import Goal, Layout
@@ -21,24 +22,40 @@ SLICE_WORK = 2**30  # Vector operations between returns to Python, where Ctrl-C 
 
 
 class Runner:
-    """One program's compiled sweep, for one goal and type. Threads may share it."""
+    """One program's compiled sweep, for one goal and type. Threads may share it.
 
-    def __init__(self, program: Program, layout: Layout, goal: Goal, machine: Machine) -> None:
+    A `packed` one gives values alone, and needs at least as many rows as a vector has lanes.
+    """
+
+    def __init__(
+        self, program: Program, layout: Layout, goal: Goal, machine: Machine, packed: bool = False
+    ) -> None:
         with np.errstate(all="ignore"):  # Weights that overflow give rows that are not finite.
-            folded = layers.fold(program, layout, machine.lanes)
-            schedule = Schedule(folded, layout, goal, machine)
+            folded = layers.fold(program, layout, 1 if packed else machine.lanes)
+            schedule = (
+                PackedSchedule(folded, layout, machine)
+                if packed
+                else Schedule(folded, layout, goal, machine)
+            )
         self.dtype, self.workspace_bytes = machine.dtype, schedule.size * machine.dtype.itemsize
         if self.workspace_bytes > MAX_WORKSPACE_BYTES:
             raise UnsupportedError("The program's tangents are too large for a block of rows.")
         sizes = map(math.prod, (layout.by, *layout.shapes[goal]))
-        self.table = linking.Table(schedule, [size * self.dtype.itemsize for size in sizes])
+        self.pack = schedule.pack
+        self.table = linking.Table(schedule, [self.pack * n * self.dtype.itemsize for n in sizes])
         self.seeds, self.block, self.work = schedule.seeds(), schedule.block, schedule.work
         self.drive = linking.driver()
         self.idle: list[tuple[np.ndarray, np.ndarray]] = []
 
     def __call__(self, rows: np.ndarray, results: list[np.ndarray]) -> tuple[bool, bool]:
         """Fill in the results. Say whether all rows were in bounds and all results are finite."""
-        count = len(rows)
+        flags = self._run(rows, results)
+        if len(rows) % self.pack:
+            flags |= self._run(rows[-self.pack :], [each[-self.pack :] for each in results])
+        return not flags & OUTSIDE, not flags & NOT_FINITE
+
+    def _run(self, rows: np.ndarray, results: list[np.ndarray]) -> int:
+        count = len(rows) // self.pack
         arrays = (rows, *results, rows, rows)[:4]  # Lower goals leave the last ones unread.
         span, workspace = space = self._space()
         if count <= self.block or count * self.work < 2 * THREAD_WORK:
@@ -47,7 +64,7 @@ class Runner:
         else:
             flags = self._share(span, workspace, arrays)
         self.idle.append(space)  # Not after an exception, when a thread may still use the span.
-        return not flags & OUTSIDE, not flags & NOT_FINITE
+        return flags
 
     def _share(
         self, span: np.ndarray, workspace: np.ndarray, arrays: tuple[np.ndarray, ...]
@@ -58,7 +75,7 @@ class Runner:
             self.idle.append(space)
             return flags
 
-        count, flags = len(arrays[0]), 0
+        count, flags = len(arrays[0]) // self.pack, 0
         workers = min(
             threads.available(), count * self.work // THREAD_WORK, -(-count // self.block)
         )

@@ -7,54 +7,34 @@ diagonal alone. That covers the input itself and what is done to single columns.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from osculant.program.derivatives.compiled import contractions, routines
 from osculant.program.derivatives.compiled.code import Machine
+from osculant.program.derivatives.compiled.instructions import (
+    GRADIENT,
+    ROWS,
+    SECOND,
+    VALUE,
+    WORKSPACE,
+    Listing,
+    Place,
+)
 from osculant.program.derivatives.compiled.layers import CONSTANT, MIXED, Layer
 from osculant.program.derivatives.layout import Goal, Layout
 
 BLOCK_BYTES = 2**19  # Of workspace in use: half a typical second-level cache.
 
-# Where a `Place` lies: in the workspace, or in the block's share of one of the call's arrays.
-WORKSPACE, ROWS, VALUE, GRADIENT, SECOND = range(5)
 
-
-@dataclass(frozen=True)
-class Place:
-    """A matrix that starts `offset` elements into its `home`, with rows `step` elements apart."""
-
-    home: int
-    step: int
-    offset: int = 0
-
-    def __add__(self, columns: int) -> Place:
-        return Place(self.home, self.step, self.offset + columns)
-
-    def every(self, count: int, first: int) -> Place:
-        """Return rows first, first + count, …"""
-        return replace(self, step=self.step * count, offset=self.offset + first * self.step)
-
-
-@dataclass(frozen=True)
-class Instruction:
-    routine: Callable[..., None]
-    variant: tuple[Any, ...]
-    arguments: dict[str, Place | np.ndarray | int]
-
-
-class Schedule:
-    """The `instructions` for `block` rows, in a workspace of `size` elements."""
+class Schedule(Listing):
+    """The routines for any goal, with a row's units in the lanes."""
 
     def __init__(self, layers: list[Layer], layout: Layout, goal: Goal, machine: Machine) -> None:
-        self.layers, self.goal, self.machine = layers, goal, machine
+        super().__init__(machine)
+        self.layers, self.goal = layers, goal
         self.inputs, self.outputs = layout.input_size, layout.output_size
-        self.instructions: list[Instruction] = []
-        self.work = 0  # Vector operations for each row, roughly.
         self.sources = np.concatenate([layer.sources for layer in layers])
         second_order = goal in ("hessian", "laplacian")
         self.curved = [each for each in layers if second_order and each.curved]
@@ -67,14 +47,13 @@ class Schedule:
         in_use = (3 + 2 * adjoints) * self.step + 2 * tangents * np.sum(self.sources == MIXED)
         fitting = BLOCK_BYTES // (in_use * machine.dtype.itemsize)
         self.block = 24 if fitting >= 16 else 12 if fitting >= 8 else 6  # Whole register tiles.
-        self.size = 0
         self.values, self.slopes, self.curvatures = (self._plane(1) for _ in range(3))
         self.rates_in, self.rates_out = (self._plane(1) for _ in range(2))
         self.tangents_in, self.tangents_out = (self._plane(tangents) for _ in range(2))
         self.adjoints, self.bends = (self._plane(adjoints) for _ in range(2))
         self.zeros = Place(WORKSPACE, 0, self._plane(1).offset)
 
-        self._add(
+        self.add(
             routines.load,
             target=self.values,
             source=Place(ROWS, self.inputs),
@@ -98,11 +77,12 @@ class Schedule:
 
     def _forward(self) -> None:
         wanted, read = self._wanted()
+        derivatives = () if self.goal == "value" else (self.slopes, self.curvatures)
         for layer in self.layers[1:]:
             values, slopes = self.values + layer.start, self.slopes + layer.start
             self._product(values, layer.bias, self.values, 1, layer.reads, layer.weights)
             if layer.kind != "linear":
-                self._activate(layer)
+                self.activate(layer, self.values, *derivatives)
             if layer not in wanted:
                 continue
             sources = self.sources[layer.reads]
@@ -131,27 +111,6 @@ class Schedule:
                 wanted.add(layer)
                 needed[layer.reads] = True
         return wanted, read
-
-    def _activate(self, layer: Layer) -> None:
-        table = np.zeros((1, 1)) if layer.table is None else layer.table
-        shared = {
-            "values": self.values + layer.start,
-            "table": table.astype(self.machine.dtype, order="C"),
-            "count": len(table),
-        }
-        self.work += (40 + 6 * len(table)) * layer.width // self.machine.lanes
-        if layer.kind == "lookup":
-            self._add(routines.lookup, width=int(layer.real.sum()), **shared)
-            return
-        self._add(
-            routines.activate,
-            layer.kind,
-            self.goal != "value",
-            slopes=self.slopes + layer.start,
-            curvatures=self.curvatures + layer.start,
-            width=layer.width // (2 if layer.kind == "multiply" else 1),
-            **shared,
-        )
 
     def _mix(self, target: Place, layer: Layer, sources: np.ndarray) -> None:
         """Gather a layer's tangents from the full ones and the rates that it reads."""
@@ -193,7 +152,7 @@ class Schedule:
         side = self.inputs if goal == "hessian" else 1
         self.work += self.outputs * self.inputs * side * (len(pairs) + 4) // 2
         routine: tuple[Any, ...] = (contractions.hessian, min(self.inputs, contractions.TILE))
-        self._add(
+        self.add(
             *(routine if goal == "hessian" else [contractions.laplacian]),
             target=Place(SECOND, side),
             weights=self.bends,
@@ -205,7 +164,7 @@ class Schedule:
         if separable := [layer for layer in self.curved if layer.separable]:
             self._diagonal(separable)
             target, gap = Place(SECOND, side * side), side + 1 if goal == "hessian" else 0
-            self._add(contractions.add_diagonal, target=target, source=self.bends, gap=gap, **sizes)
+            self.add(contractions.add_diagonal, target=target, source=self.bends, gap=gap, **sizes)
 
     def _diagonal(self, layers: list[Layer]) -> None:
         """Sum bend·rate·(partner's rate) by source, into the inputs' columns of the bends."""
@@ -237,7 +196,7 @@ class Schedule:
                 used = weights[:, first:stop].any(axis=1)
                 start = initial + first if isinstance(initial, Place) else initial[first:stop]
                 self.work += repeats * vectors * (int(used.sum()) + 2)
-                self._add(
+                self.add(
                     routines.product,
                     vectors,
                     target=target + first,
@@ -254,14 +213,11 @@ class Schedule:
         self, target: Place, source: Place, factors: Place, repeats: int, width: int
     ) -> None:
         places = {"target": target, "source": source, "factors": factors}
-        self._add(routines.scale, repeats == 1, repeats=repeats, width=width, **places)
+        self.add(routines.scale, repeats == 1, repeats=repeats, width=width, **places)
 
     def _store(self, home: int, source: Place, repeats: int, width: int) -> None:
         target = Place(home, width)
-        self._add(routines.store, target=target, source=source, repeats=repeats, width=width)
-
-    def _add(self, routine: Callable[..., None], /, *variant: Any, **arguments: Any) -> None:
-        self.instructions.append(Instruction(routine, variant, arguments))
+        self.add(routines.store, target=target, source=source, repeats=repeats, width=width)
 
     def _plane(self, repeats: int) -> Place:
         place = Place(WORKSPACE, self.step, self.size)
