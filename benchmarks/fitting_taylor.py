@@ -2,16 +2,20 @@
 
 import argparse
 import math
+from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
 import osculant
 from benchmarks.common import median_seconds
-from benchmarks.smooth_functions import borehole, derivative_error, hessians, sample, wing_weight
+from benchmarks.derivatives import autodiff_forms, check, waiting
+from benchmarks.smooth_functions import BOXES, derivative_error, hessians, sample
 from osculant.nn import TaylorNet
 from osculant.optim import SOAP
-from osculant.program import Dense
+from osculant.program import Affine, Apply, Dense, Gather, interpret
 
 
 def rms(gaps):
@@ -37,33 +41,31 @@ def sinusoid(steps=3000):
             print(f"sin, {name}, {part}: first {rms(kept[0]):.1e}, second {rms(kept[1]):.1e}")
 
 
-def in_jax(model):
-    """Value, gradient and Hessian of a fitted chain of layers, with its scaling and logarithms."""
-    import jax
-    import jax.numpy as jnp
+def in_jax(model, rows):
+    """Calls that give the value, gradient and Hessian of the model's perceptron in JAX.
+
+    It starts from the standardised inputs and ends before the step back to the user's units, so it
+    is spared the logarithms and scaling that Osculant's times include.
+    """
+    kinds = [type(node.operation) for node in model.nodes]
+    first, last = kinds.index(Affine), len(kinds) - 1 - kinds[::-1].index(Dense)
+    ends = model.replace(outputs={"z": first, "y": last}, targets=()).evaluate({"x": rows})
+    nodes = model.cast(rows).nodes
 
     def step(position, node, operands):
-        operation = node.operation
+        operation, (x, *_) = node.operation, operands
         if isinstance(operation, Dense):
-            return operands[0] @ operation.weight.T + operation.bias
-        if hasattr(operation, "function"):
-            name = operation.function
-            return getattr(jax.nn if name == "silu" else jnp, name)(operands[0])
-        if hasattr(operation, "index"):
-            return operands[0][:, operation.index]
-        if hasattr(operation, "axis"):
-            return jnp.concatenate(operands, 1)
-        return operation.run(*operands)
+            return operation.weight @ x + operation.bias
+        if isinstance(operation, Apply):
+            return {"silu": jax.nn.silu, "sin": jnp.sin}[operation.function](x)
+        if isinstance(operation, Gather):  # A copy of the inputs for each sine feature.
+            return jnp.tile(x, len(operation.index) // len(x))
+        return jnp.concatenate(operands) if len(operands) > 1 else operation.run(x)
 
-    def value(row):
-        return model.run({"x": row[None]}, step)["y"].sum()
-
-    def gradient(row):
-        result, slope = jax.value_and_grad(value)(row)
-        return slope, (result, slope)
-
-    compiled = jax.jit(jax.vmap(jax.jacfwd(gradient, has_aux=True)))
-    return lambda rows: jax.block_until_ready(compiled(rows))
+    forms = autodiff_forms(lambda z: interpret(nodes, {first: z}, [last], step)[0][0])
+    for form in forms:
+        check(form(ends["z"])[0], ends["y"])
+    return [waiting(form, ends["z"]) for form in forms]
 
 
 def many_inputs(function):
@@ -72,20 +74,20 @@ def many_inputs(function):
     model = model.replace(domains={})
     queries, _, gradients = sample(function, 10_000, seed=1)
     truth = {"gradient": gradients, "hessian": hessians(function, queries)}
-    rows, peer = queries.astype(np.float32), in_jax(model)
-    exact = osculant.derivatives(model, queries)
-    assert derivative_error(function, np.asarray(peer(rows)[0]), exact.hessian) < 1e-2
-    print(f"{function.__name__}: {model.description}")
-    print(f"  jax.jit: {1e3 * median_seconds(lambda: peer(rows), 21):.2f} ms")
-    for method in ("exact", "learned"):
-
-        def call(method=method):
-            return osculant.derivatives(model, rows, method=method)
-
-        errors = (
-            f"{k} {derivative_error(function, getattr(call(), k), truth[k]):.1e}" for k in truth
+    rows = queries.astype(np.float32)
+    calls = [partial(osculant.derivatives, model, rows, method=m) for m in ("learned", "exact")]
+    learned, exact, *peers = (
+        1e3 * min(median_seconds(call, 21) for _ in range(3))
+        for call in (*calls, *in_jax(model, rows))
+    )
+    errors = (
+        ", ".join(
+            f"{derivative_error(function, getattr(call(), k), truth[k]):.1e}" for call in calls
         )
-        print(f"  {method}: {1e3 * median_seconds(call, 21):.2f} ms, errors:", *errors, flush=True)
+        for k in truth
+    )
+    times = f"{min(peers):.3g} | {exact:.2g} | {learned:.2g} ({min(peers) / learned:.1f}×)"
+    print(f"| {function.__name__} ({rows.shape[1]}) | {times} | {' | '.join(errors)} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -94,5 +96,7 @@ if __name__ == "__main__":
     only = parser.parse_args().only
     if only != "many":
         sinusoid()
-    for each in () if only == "sinusoid" else (borehole, wing_weight):
-        many_inputs(each)
+    if only != "sinusoid":
+        print("| Function | JAX ms | Exact | Learned | Gradient errors | Hessian errors |")
+        for each in (function for function, (low, _) in BOXES.items() if len(low) >= 8):
+            many_inputs(each)

@@ -61,6 +61,23 @@ def welch(x):
     return 5 * x[11] / (1 + x[0]) + bends + x.new_tensor(slopes) @ x
 
 
+def dette_pepelyshev(x):
+    curved = 4 * (x[0] - 2 + 8 * x[1] - 8 * x[1] ** 2) ** 2 + (3 - 4 * x[1]) ** 2
+    logs = x.new_tensor(range(4, 9)) @ torch.log1p(x[2:].cumsum(0)[1:])
+    return curved + 16 * torch.sqrt(x[2] + 1) * (2 * x[2] - 1) ** 2 + logs
+
+
+def robot_arm(x):
+    angles, lengths = x[:4].cumsum(0), x[4:]
+    return torch.hypot((lengths * angles.cos()).sum(0), (lengths * angles.sin()).sum(0))
+
+
+def gaussian_peak(x):
+    """Genz's family, with rates that fall from 1.5 to 0.4."""
+    rates, peak = (x.new_tensor(np.linspace(*ends, len(x))) for ends in ((1.5, 0.4), (0.3, 0.7)))
+    return torch.exp(-(rates**2 @ (x - peak[:, None]) ** 2))
+
+
 BOXES = {
     forrester: ([0], [1]),
     branin: ([-5, 0], [10, 15]),
@@ -77,6 +94,9 @@ BOXES = {
         [200, 300, 10, 10, 45, 1, 0.18, 6, 2500, 0.08],
     ),
     welch: ([-0.5] * 20, [0.5] * 20),
+    dette_pepelyshev: ([0] * 8, [1] * 8),
+    robot_arm: ([0] * 8, [2 * pi] * 4 + [1] * 4),
+    gaussian_peak: ([0] * 12, [1] * 12),
 }
 
 

@@ -29,7 +29,7 @@ def test_relevance_changes_the_weights_and_not_the_function():
     batch, weight = batch_of(np.eye(3), np.ones(3)), network.hidden[0].weight
     weight.data[:, 0] *= 1e-4
     before, small = network(batch.inputs), weight[:, 0].norm().item()
-    with relevance(network, batch) as scaled:
+    with relevance(network, batch, 0.5) as scaled:
         torch.testing.assert_close(network(scaled.inputs), before)
         assert weight[:, 0].norm() > 9 * small
     torch.testing.assert_close(network(batch.inputs), before)

@@ -73,6 +73,36 @@ def test_a_log_that_would_leave_a_gap_near_zero_is_not_taken():
     assert abs(model([1e-6])[0]) < 1e-4
 
 
+def test_a_target_alone_can_be_logged():
+    x = np.random.default_rng(0).uniform(0, 1, (150, 3))
+    model = fit(x, np.exp(x @ [0.3, -0.4, 0.2]), quick=False)
+    np.testing.assert_allclose(model(x / 2), np.exp(x @ [0.15, -0.2, 0.1]), 1e-7)
+
+
+def test_a_far_better_recipe_chooses_the_logarithms_again(monkeypatch):
+    """The first recipe barely trains, so it keeps the likeliest choice, which is no logarithms."""
+    paths = schedules.Continuation(1e3, 1.0, 1, 1), schedules.Continuation(1e-9, 0.1, 2, 5)
+    recipes = [Smooth(paths[0], (), "silu", scout=True), Smooth(paths[1], (), "silu")]
+    monkeypatch.setitem(KINDS, "smooth", Kind(lambda rows: recipes))
+    x = np.random.default_rng(0).uniform(1, 2, (100, 2))
+    model = fit(x, x[:, 0] / x[:, 1], kind="smooth", quick=False)
+    np.testing.assert_allclose(model(x), x[:, 0] / x[:, 1], 1e-6)
+
+
+def test_blur_keeps_sine_features_from_following_noise(monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (200, 2))
+    y, errors = x[:, 0] + 0.1 * random.normal(size=200), []
+    for blur in (0.0, 0.3):
+        schedule = schedules.Descent(300, 0.0, size=64, blur=blur)
+        recipe = Smooth(schedule, (16, 8), "silu", frequencies=(4.0, 8.0))
+        monkeypatch.setitem(KINDS, "smooth", Kind(lambda rows, recipe=recipe: [recipe]))
+        monkeypatch.setattr(schedules.Descent, "_STAGES", 1)
+        model = fit(x, y, kind="smooth", quick=False)
+        errors.append(rms(osculant.derivatives(model, x, 1, compiled=False).gradient - [1, 0]))
+    assert errors[1] < 0.5 * errors[0]
+
+
 def test_the_stated_error_and_interval_hold_on_new_rows():
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, (8000, 2))

@@ -17,11 +17,11 @@ from osculant.control.records import Records
 from osculant.control.search import MAX_REGRESSORS, Options, Search, Trial
 from osculant.control.system import System
 from osculant.errors import InputError, LimitError, ToleranceError, unknown_name
-from osculant.fitting import search as fit_search
 from osculant.fitting.assembly import assemble
 from osculant.fitting.budget import Budget
 from osculant.fitting.dataset import Dataset
 from osculant.fitting.encoding import MARGIN, Encoding, Scale
+from osculant.fitting.ensemble import Ensemble
 from osculant.fitting.entry import check_options
 from osculant.fitting.kinds import taylor
 from osculant.fitting.observations import Observations
@@ -169,7 +169,7 @@ def _model(
     members = [
         Member(
             network=each,
-            frequencies=(),
+            recipe=recipe,
             loss=best.error,
             sequel=recipe.schedule,
             errors=(),
@@ -177,17 +177,15 @@ def _model(
         )
         for each in networks
     ]
-    ensemble = fit_search.Ensemble(
-        recipe=recipe, encoding=encoding, members=members, error=best.error
-    )
+    ensemble = Ensemble(recipe, encoding, members, best.error)
     averaged = f", mean of {len(networks)}" if len(networks) > 1 else ""
     model = assemble(ensemble, data).replace(description=describe(best.mix) + averaged)
     if options.kind != "taylor":
         return model
     taylor.check(Observations(data, encoding))
     settings = check_options("taylor", None, options.seed, None, options.quick)
-    learner = fit_search.Search(data, settings, budget.part(0.9), update)
-    return model.replace(companions={"learned": taylor.learn_derivatives(model, ensemble, learner)})
+    learned = taylor.learn_derivatives(ensemble, data, settings, budget.part(0.9), update)
+    return model.replace(companions={"learned": learned})
 
 
 def _held_out(best: Trial, scale: Scale, records: Records) -> Comparison:

@@ -18,7 +18,7 @@ KINDS = ("auto", "linear", "smooth", "taylor", "pi", "evolved")
 
 Mix = tuple[Recipe, ...]  # The corrections to a linear model, of which there may be none.
 
-_ONE_STEP = Continuation(1e-2, 0.01, count=2, steps=8, selective=False)
+_ONE_STEP = Continuation(1e-2, 0.01, count=2, steps=8, sparsity=0)
 
 
 @dataclass(frozen=True)

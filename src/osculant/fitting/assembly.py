@@ -8,7 +8,7 @@ from torch import nn
 
 from osculant.algebra.operand import Value, concatenate
 from osculant.fitting.dataset import Dataset
-from osculant.fitting.search import Ensemble
+from osculant.fitting.ensemble import Ensemble
 from osculant.nn.perceptron import Perceptron, side_by_side
 from osculant.program import Builder, Dense, Program, Reshape, Trace
 

@@ -60,6 +60,11 @@ class Budget:
         return replace(self, end=time.monotonic() + share * self.left(), done=0.0)
 
 
+def stretch(update: Update, start: float, end: float) -> Update:
+    """Show some work's progress on one stretch of the bar."""
+    return lambda done, status: update(start + done * (end - start), status)
+
+
 def run_jobs(
     jobs: Sequence[Callable[[Budget], Result]], budget: Budget, update: Update, status: str
 ) -> list[Result | None]:

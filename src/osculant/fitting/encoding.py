@@ -76,6 +76,11 @@ class Encoding:
         indicators = np.repeat(np.arange(len(self.categories)), self.categories)
         return np.r_[np.tile(self.numbers, 1 + 2 * len(self.frequencies)), indicators]
 
+    @property
+    def waves(self) -> slice:
+        """Where the sines and cosines lie among the features."""
+        return slice(len(self.numbers), len(self.numbers) * (1 + 2 * len(self.frequencies)))
+
     @functools.cached_property
     def program(self) -> Program:
         """The features alone, for training."""
@@ -153,6 +158,7 @@ def candidate_encodings(data: Dataset) -> list[Encoding]:
         (skewed, skewed_targets),
         (skewed, np.zeros_like(skewed_targets)),
         (positive, positive_targets),
+        (skewed, positive_targets),
         (np.zeros_like(skewed), np.zeros_like(skewed_targets)),
     ]
     distinct = {(tuple(inputs), tuple(targets)): (inputs, targets) for inputs, targets in choices}

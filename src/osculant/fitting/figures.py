@@ -3,8 +3,13 @@
 import numpy as np
 
 from osculant.differentiation import derivatives
+from osculant.fitting.coefficients import NEGLIGIBLE, size, standard_errors
 from osculant.fitting.dataset import Dataset
+from osculant.fitting.ensemble import Ensemble
+from osculant.fitting.scoring import Scored
 from osculant.program import Figure, Program
+
+_DOUBTFUL_GRADIENT = 0.1
 
 
 def root_mean_square(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -14,23 +19,22 @@ def root_mean_square(values: np.ndarray, weights: np.ndarray | None) -> np.ndarr
     return peak * np.sqrt(np.average((values / peak) ** 2, axis=0, weights=weights))
 
 
-def describe_rows(held_out: Dataset) -> str:
+def describe_rows(scored: Scored) -> str:
     """Say which rows a figure comes from."""
-    text = f"{len(held_out):,} held-out rows"
-    if held_out.groups is not None:
-        text += f" in {len(np.unique(held_out.groups)):,} whole groups"
-    return text + (", weighted" if np.ptp(held_out.weights) else "")
+    text = f"{len(scored.rows):,} held-out rows"
+    if scored.rows.groups is not None:
+        text += f" in {len(np.unique(scored.rows.groups)):,} whole groups"
+    text += f" from {scored.folds} folds" if scored.folds > 1 else ""
+    return text + (", weighted" if np.ptp(scored.rows.weights) else "")
 
 
-def validation_figures(
-    predicted: np.ndarray, held_out: Dataset, data: Dataset, joined: bool
-) -> list[Figure]:
+def validation_figures(scored: Scored, data: Dataset, joined: bool) -> list[Figure]:
     """Each target's RMSE, that over its spread in `data`, and its RMSPE if it is positive.
 
     `joined` says that the model has since been trained on these rows too.
     """
-    gaps, figures = predicted - held_out.y, []
-    rows = describe_rows(held_out) + ", before they joined the training" * joined
+    held_out, gaps, figures = scored.rows, scored.predicted - scored.rows.y, []
+    rows = describe_rows(scored) + ", before they joined the training" * joined
     errors = root_mean_square(gaps, held_out.weights)
     spreads = root_mean_square(data.y - np.average(data.y, 0, data.weights), data.weights)
     for at, target in enumerate(data.targets):
@@ -45,6 +49,27 @@ def validation_figures(
     return figures
 
 
+def gradient_figure(ensemble: Ensemble, rows: Dataset, data: Dataset) -> Figure | None:
+    """The standard error of the worst target's gradient on `rows`, if it is large.
+
+    A small one would prove nothing, as members can agree on a wrong slope.
+    """
+    if len(ensemble.members) < 2 or not len(ensemble.encoding.numbers):
+        return None
+    ((mean, error),) = standard_errors(ensemble, data, rows.x, 1)
+    shares = size(error) / (size(mean) + NEGLIGIBLE)
+    target = shares.argmax()
+    if shares[target] < _DOUBTFUL_GRADIENT:
+        return None
+    column = ensemble.encoding.numbers[np.square(error[:, target]).sum(axis=0).argmax()]
+    detail = (
+        f"% of its RMS or more, most in the slope by {data.columns[column].name}; from the "
+        f"scatter of {len(ensemble.members)} members"
+    )
+    name = f"error of the gradient of {data.targets[target].name}"
+    return Figure(name, 100 * float(shares[target]), "sampled", detail)
+
+
 def gap_figures(model: Program, learned: Program, held_out: Dataset, data: Dataset) -> list[Figure]:
     """How far the learned derivatives are from the model's exact ones, as a share of those.
 
@@ -54,11 +79,11 @@ def gap_figures(model: Program, learned: Program, held_out: Dataset, data: Datas
     sides, figures = np.ptp(data.x, axis=0), []
     for name, units in (("gradient", sides), ("hessian", np.outer(sides, sides))):
         truth = getattr(exact, name)
-        gap, size = (
+        gap, whole = (
             root_mean_square(part.reshape(*held_out.y.shape, -1).swapaxes(1, 2), None)
             for part in ((estimates[name] - truth) * units, truth * units)
         )
-        share = 100 * float(np.max(gap / np.maximum(size, np.finfo(float).tiny)))
+        share = 100 * float(np.max(gap / np.maximum(whole, np.finfo(float).tiny)))
         detail = f"% of the exact one's RMS; {len(held_out):,} held-out rows"
         label = f"gap of the learned {name.replace('hessian', 'Hessian')}"
         figures.append(Figure(label, share, "sampled", detail))

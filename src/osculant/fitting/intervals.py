@@ -10,7 +10,7 @@ import numpy as np
 from osculant.algebra import functions
 from osculant.fitting.assembly import all_of, shaped
 from osculant.fitting.dataset import Dataset
-from osculant.fitting.search import Ensemble
+from osculant.fitting.ensemble import Ensemble
 from osculant.program import Builder, Dense, Program, Trace
 
 LEVEL = 0.9
@@ -18,15 +18,20 @@ FEWEST_ROWS = 9  # The largest of n scores exceeds a new one with probability n/
 _FLOOR_SHARE = 0.25  # Members share their rows, so their variance understates the error.
 
 
-def calibrate(ensemble: Ensemble, held_out: Dataset) -> np.ndarray | None:
-    """Return q for each target, if there are rows enough."""
-    if len(held_out) < FEWEST_ROWS:
-        return None
+def scores(ensemble: Ensemble, held_out: Dataset) -> np.ndarray:
+    """Return the least q that covers each row and target."""
     mean, width = _mean_and_width(ensemble, held_out)
     found = mean.builder.finish({"mean": mean, "width": width}).evaluate({"x": held_out.x})
     gaps = ensemble.encoding.targets.standardise(held_out.y) - found["mean"]
+    return np.abs(gaps) / found["width"]
+
+
+def calibrate(scores: np.ndarray) -> np.ndarray | None:
+    """Return q for each target, if there are rows enough."""
+    if len(scores) < FEWEST_ROWS:
+        return None
     # The k-th smallest of n scores covers k/(n + 1); "weibull" interpolates between those.
-    return np.quantile(np.abs(gaps) / found["width"], LEVEL, axis=0, method="weibull")
+    return np.quantile(scores, LEVEL, axis=0, method="weibull")
 
 
 def ends(ensemble: Ensemble, factors: np.ndarray, data: Dataset) -> dict[str, Program]:

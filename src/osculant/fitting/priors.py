@@ -39,18 +39,19 @@ def evidence_decay(model: nn.Module, batch: Batch, decay: float) -> float:
 
 
 @contextlib.contextmanager
-def relevance(network: nn.Module | None, batch: Batch) -> Iterator[Batch]:
-    """Scale each feature by √|its weights|, and a perceptron's weights to match, for a while.
+def relevance(network: nn.Module, batch: Batch, power: float) -> Iterator[Batch]:
+    """Scale each feature by |its weights|^power, and a perceptron's weights to match, for a while.
 
-    The function is unchanged, but a plain decay is now the reweighted form of the group lasso
-    (Yuan and Lin, 2006), which damps the features that do not matter.
+    The function is unchanged, but a plain decay is now the reweighted form of a penalty on
+    |weights|^(2 − 2·power), which damps the features that do not matter. At ½ that is the group
+    lasso (Yuan and Lin, 2006).
     """
-    if not isinstance(network, Perceptron):
+    if not (power and isinstance(network, Perceptron) and network.hidden):
         yield batch
         return
     weight = network.hidden[0].get_parameter("weight").data
     norms = weight.norm(dim=0).clamp_min(1e-100)
-    gates = (norms / norms.square().mean().sqrt()).clamp_min(1e-2).sqrt()
+    gates = (norms / norms.square().mean().sqrt()).clamp_min(1e-2) ** power
     weight /= gates
     # A row with a gradient label holds the features, a direction and a switch.
     both = torch.cat([gates, gates, gates.new_ones(1)])[: batch.inputs.shape[1]]

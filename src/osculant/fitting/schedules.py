@@ -38,6 +38,8 @@ class Descent:
     """SOAP on batches in float32, with a rate that falls linearly to zero.
 
     With `relative`, a logged target's error is predicted/measured − 1, not the log of that ratio.
+    `blur` is the deviation of noise that is added to the sine features. To first order that is a
+    penalty on the slopes by them (Bishop, 1995), so fine detail must earn its place.
     """
 
     steps: int
@@ -45,6 +47,7 @@ class Descent:
     rate: float = 0.03
     size: int = 512
     relative: bool = False
+    blur: float = 0.0
     name: ClassVar[str] = "SOAP"
     patience: ClassVar[int] = 6
     _STAGES: ClassVar[int] = 10
@@ -67,6 +70,10 @@ class Descent:
                     share = left / window
                     budget.hurry()
             optimiser.param_groups[0]["lr"] = self.rate * share
+            if self.blur:
+                waves = batch.inputs[:, rows.encoding.waves]
+                noise = random.standard_normal(tuple(waves.shape), np.float32)
+                waves.add_(torch.from_numpy(noise), alpha=self.blur)
             gaps = model(batch.inputs) - batch.targets
             gaps = _ratio_gap(gaps * spreads) / spreads if self.relative else gaps
             loss = (batch.weights * gaps.square()).mean()
@@ -110,10 +117,11 @@ class Continuation:
     count: int = 15
     steps: int = 10
     labels: int = 500
-    selective: bool = True  # Whether features that the network uses little decay faster.
+    sparsity: float = 0.5  # How much faster the features that the network uses little decay.
     thorough: bool = False
     name: ClassVar[str] = "Levenberg–Marquardt"
     patience: ClassVar[int] = 4
+    blur: ClassVar[float] = 0.0
 
     def stages(
         self, network: nn.Module, rows: Observations, budget: Budget, random: np.random.Generator
@@ -123,7 +131,7 @@ class Continuation:
         taken = itertools.count(1)
         for stage in range(self.count):
             decay = optimiser.weight_decay
-            with relevance(network if self.selective else None, batch) as scaled:
+            with relevance(network, batch, self.sparsity) as scaled:
                 for _ in range(self.steps):
                     loss = optimiser.step(*scaled)
                     stopped = next(taken) >= _FEWEST_STEPS // 6 and budget.spent()

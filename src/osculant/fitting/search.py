@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
-from torch import nn
 
-from osculant.fitting.budget import Budget, run_jobs
+from osculant.fitting.budget import Budget, run_jobs, stretch
 from osculant.fitting.dataset import Dataset
 from osculant.fitting.encoding import Encoding
+from osculant.fitting.ensemble import Ensemble, without_stalled
 from osculant.fitting.observations import Observations
 from osculant.fitting.schedules import PRECISE
-from osculant.fitting.training import Member, Recipe, Resumed, train
-from osculant.nn.perceptron import Perceptron
+from osculant.fitting.training import Member, Recipe, train
 from osculant.progress import Update
 
 _FOLD_SHARE = 0.15
@@ -26,7 +24,9 @@ _CLOSE = 2.0  # more than this many times the least.
 _DOUBT = (
     1.15  # RMS error by which other logarithms must beat those that the columns' tails suggest.
 )
-_SINE_HANDICAP = 1.04  # Sine features roughen the derivatives, so they must gain this much.
+# Sine features roughen the derivatives, so they must gain this much, and again if not blurred.
+_SINE_HANDICAP = 1.04
+_OUTCLASSED = 0.1  # A winner with this share of the first recipe's error chooses the logs again.
 _FAR = 4.0  # Standard deviations.
 _OVERFITTED = 1.15  # A trial that ends this far above its least error should have ended there.
 _ALLIED = 1.3  # Up to two recipes within this factor of the winner's error add members to it.
@@ -34,30 +34,6 @@ _FEW_MEMBERS = 3  # For each ally, and for rows without noise, where more steps 
 
 Bar = tuple[float, float]  # The stretch of the progress bar that some work covers.
 Entrant = tuple[Recipe, Encoding]
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    """Members, of `recipe` or its allies, whose mean is the prediction in standardised units.
-
-    `error` is the trial's mean square in those units.
-    """
-
-    recipe: Recipe
-    encoding: Encoding
-    members: Sequence[Member]
-    error: float
-
-    @property
-    def networks(self) -> list[nn.Module]:
-        """The members' networks, each reading all of the encoding's features."""
-        count, sines = len(self.encoding.numbers), 2 * len(self.encoding.frequencies)
-        return [
-            member.network
-            if member.frequencies == self.encoding.frequencies
-            else cast(Perceptron, member.network).with_unread_inputs(count, count * sines)
-            for member in self.members
-        ]
 
 
 @dataclass(frozen=True)
@@ -73,7 +49,9 @@ class Trial:
 
     @property
     def score(self) -> float:
-        return self.ensemble.error * (_SINE_HANDICAP if self.ensemble.recipe.frequencies else 1)
+        recipe = self.ensemble.recipe
+        roughness = 0 if not recipe.frequencies else 1 if recipe.schedule.blur else 2
+        return self.ensemble.error * _SINE_HANDICAP**roughness
 
 
 @dataclass(frozen=True)
@@ -102,32 +80,30 @@ class Search:
         first, *others = dict.fromkeys(recipes)
         if self.options.quick:
             recipe = (others[0] if first.scout else first).quicker()
-            return self._race([(recipe, encodings[0])], 1.0, (0.0, 0.8))[0].ensemble
+            return self._race([(recipe, encodings[0])], 1.0, (0.0, 1.0))[0].ensemble
         self._hold_out_tails(encodings)
-        trials = self._race([(first, each) for each in encodings], 0.2, (0.0, 0.1))
-        best = _best_encoding(trials, encodings[0])
-        encoding = next(each for each in encodings if each.inputs is best.ensemble.encoding.inputs)
+
+        def coded(recipe: Recipe, bar: Bar) -> tuple[Encoding, float]:
+            trials = self._race([(recipe, each) for each in encodings], 0.2, bar)
+            best = _best_encoding(trials, encodings[0]).ensemble
+            return next(e for e in encodings if e.inputs is best.encoding.inputs), best.error
 
         def ranked(recipes: Sequence[Recipe], share: float, bar: Bar) -> list[Trial]:
             trials = self._race([(recipe, encoding) for recipe in recipes], share, bar)
             return sorted(trials, key=lambda trial: trial.score)
 
-        best, *rest = ranked([first, *others][first.scout :], 0.45, (0.1, 0.35))
-        if (
-            best.ensemble.error < PRECISE
-            and encoding is not encodings[0]
-            and not self.budget.spent()
-        ):
+        encoding, scouted = coded(first, (0.0, 0.1))
+        entrants = [first, *others][first.scout :]
+        best, *rest = ranked(entrants, 0.45, (0.1, 0.3))
+        if best.ensemble.error < _OUTCLASSED * scouted and not self.budget.spent():
             # The first recipe's own error may have hidden the logarithms' effect.
-            pair = [(best.ensemble.recipe, each) for each in (encoding, encodings[0])]
-            best, rest = _best_encoding(self._race(pair, 0.2, (0.35, 0.35)), encodings[0]), []
-            encoding = next(
-                each for _, each in pair if each.inputs is best.ensemble.encoding.inputs
-            )
+            tried, (encoding, _) = encoding, coded(best.ensemble.recipe, (0.3, 0.35))
+            if encoding is not tried:
+                best, *rest = ranked(entrants, 0.3, (0.35, 0.4))
         while best.stage is None and (longer := best.ensemble.recipe.longer()):
             if self.budget.spent():
                 break
-            before, best = best, ranked([best.ensemble.recipe, longer], 0.3, (0.35, 0.5))[0]
+            before, best = best, ranked([best.ensemble.recipe, longer], 0.3, (0.4, 0.5))[0]
             if not best.score < 0.85 * before.score:
                 break
         fallback = replace(best.ensemble, members=best.ensemble.members[: self.options.members])
@@ -143,28 +119,6 @@ class Search:
             and best.ensemble.recipe.can_join(trial.ensemble.recipe)
         ]
         return self._finish([best, *allies[:2]]) or fallback
-
-    def resume(self, ensemble: Ensemble) -> Ensemble:
-        """Train each member a little further, on rows that now include new ones."""
-        recipes = [
-            Resumed(each.sequel, each.network, frequencies=each.frequencies)
-            for each in ensemble.members
-        ]
-        jobs = [
-            functools.partial(train, recipe, ensemble.encoding, self.data, None, [self.seed, 6, at])
-            for at, recipe in enumerate(recipes)
-        ]
-        resumed = self._run(jobs, self.budget, (0.8, 1.0), "adding the held-out rows")
-        pairs = zip(ensemble.members, resumed, strict=True)
-        return replace(ensemble, members=[new if new and new.whole else old for old, new in pairs])
-
-    def run_together(self, jobs: Sequence[Callable[[Budget], Member]], status: str) -> list[Member]:
-        """Run jobs that must all take place, in equal shares of the time that is left."""
-        members = []
-        for at, job in enumerate(jobs):
-            bar = (at / len(jobs), (at + 1) / len(jobs))
-            members += self._run([job], self.budget.part(1 / (len(jobs) - at)), bar, status)
-        return list(filter(None, members))
 
     def _hold_out_tails(self, encodings: Sequence[Encoding]) -> None:
         """Move into the first fold each row that a log leaves far below the rest of its column.
@@ -206,7 +160,7 @@ class Search:
             functools.partial(train, *each, self.data, self.folds[at], [self.seed, 2, at])
             for each, at in wanted
         ]
-        members = self._run(jobs, budget, bar, "trying models")
+        members = run_jobs(jobs, budget, stretch(self.update, *bar), "trying models")
         self._tried |= {key: found for key, found in zip(wanted, members, strict=True) if found}
 
     def _score(self, recipe: Recipe, encoding: Encoding, members: Sequence[Member]) -> Trial:
@@ -242,25 +196,11 @@ class Search:
             )
             for at, turn in enumerate(turns)
         ]
-        results, members = self._run(jobs, self.budget, (0.5, 0.8), str(lead.recipe)), []
-        for turn, trial in enumerate(winners):
-            tried = max(member.loss for member in trial.ensemble.members)
-            own = [m for m in results[turn :: len(winners)] if m and (m.whole or m.loss <= tried)]
-            # A member that stalled in a poor minimum would spoil the mean.
-            members += [m for m in own if m.loss <= 3 * min(each.loss for each in own)]
+        results = run_jobs(jobs, self.budget, stretch(self.update, 0.5, 1), str(lead.recipe))
+        tried = [max(member.loss for member in trial.ensemble.members) for trial in winners]
+        pairs = zip(results, turns, strict=True)
+        members = without_stalled(m for m, at in pairs if m and (m.whole or m.loss <= tried[at]))
         return replace(lead, members=members) if members else None
-
-    def _run(
-        self,
-        jobs: Sequence[Callable[[Budget], Member]],
-        budget: Budget,
-        bar: Bar,
-        status: str,
-    ) -> list[Member | None]:
-        def update(done: float, status: str) -> None:
-            self.update(bar[0] + done * (bar[1] - bar[0]), status)
-
-        return run_jobs(jobs, budget, update, status)
 
 
 def _best_encoding(trials: Sequence[Trial], likeliest: Encoding) -> Trial:

@@ -66,7 +66,7 @@ class Member:
     """
 
     network: nn.Module
-    frequencies: tuple[float, ...]
+    recipe: Recipe
     loss: float
     sequel: Descent | Continuation
     errors: Sequence[float]
@@ -103,7 +103,7 @@ def train(
             best, kept = copy.deepcopy(network), stage
         elif since_best >= recipe.schedule.patience and errors[-1] > 1.2 * min(errors):
             break
-    return Member(best, recipe.frequencies, kept.loss, kept.sequel, errors, not budget.hurried)
+    return Member(best, recipe, kept.loss, kept.sequel, errors, not budget.hurried)
 
 
 def squared_error(predicted: np.ndarray, rows: Observations) -> float:

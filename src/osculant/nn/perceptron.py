@@ -32,9 +32,13 @@ class Perceptron(nn.Module):
         self.output = Layer(*last, gain / 2, 0.0, generator)
 
     def forward(self, x: Value) -> Value:
+        return self.output(self.last_units(x))
+
+    def last_units(self, x: Value) -> Value:
+        """What the output layer reads."""
         for layer in self.hidden:
             x = functions.apply(self.activation, layer(x))
-        return self.output(x)
+        return x
 
     def with_unread_inputs(self, place: int, count: int) -> Perceptron:
         """A copy that takes `count` more inputs, from position `place` on, and ignores them."""

@@ -58,7 +58,7 @@ class EvolvedFeatures(TransformerMixin, BaseEstimator):
         encoding = candidate_encodings(data)[0]
         if not len(encoding.numbers):
             raise InputError("Every input has one value in all rows. Add an input that varies.")
-        count = chromosome_length(x.shape[1]) if self.features is None else self.features
+        count = chromosome_length(x.shape[1], len(x)) if self.features is None else self.features
         sizes = self.hidden, self.population, self.patience, self.generations, self.depth
         evolution = Evolution(
             encoding.program.evaluate({"x": x})["y"],

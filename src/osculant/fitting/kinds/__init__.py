@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from osculant.fitting.budget import Budget
+from osculant.fitting.dataset import Dataset
+from osculant.fitting.ensemble import Ensemble
 from osculant.fitting.kinds import evolved, pi, smooth, taylor
 from osculant.fitting.observations import Observations
-from osculant.fitting.search import Ensemble, Search
+from osculant.fitting.search import Options
 from osculant.fitting.training import Recipe
 from osculant.program import Program
+from osculant.progress import Update
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class Kind:
     """
 
     recipes: Callable[[Observations], list[Recipe]]
-    learn: Callable[[Program, Ensemble, Search], Program] | None = None
+    learn: Callable[[Ensemble, Dataset, Options, Budget, Update], Program] | None = None
     check: Callable[[Observations], None] = lambda rows: None
 
 

@@ -47,15 +47,15 @@ class Evolved(Recipe):
         )
 
 
-def chromosome_length(inputs: int) -> int:
-    """Room for every raw input and some evolved features, up to a size that trains quickly."""
-    return min(inputs + 7, 32)
+def chromosome_length(inputs: int, rows: int = 0) -> int:
+    """Room for every raw input and for as many evolved features as the rows can support."""
+    return min(inputs + int(np.clip(rows // 200, 7, 19)), 32)
 
 
 def recipes(rows: Observations) -> list[Recipe]:
     """The same network on raw inputs chooses the logarithms, at a fraction of the cost."""
     schedule = Continuation() if is_small(rows) else Descent(2000, decay=0.01)
-    settings = Settings(chromosome_length(rows.features))
+    settings = Settings(chromosome_length(rows.features, len(rows.data)))
     return [
         Smooth(schedule, (settings.hidden,), ACTIVATION, scout=True),
         Evolved(schedule, settings),

@@ -11,6 +11,7 @@ from osculant.fitting.training import Recipe, generator_from
 from osculant.nn.perceptron import Perceptron
 
 SHORT_PATH = Continuation(1e-2, 0.1, 6, 8)
+_OCTAVES = (1.0, 2.0, 4.0, 8.0)
 _MOST_SINE_INPUTS = 40
 _MOST_PRECISE_WORK = 150_000  # Residuals × weights of a unit: about 15 ms a step.
 
@@ -43,7 +44,7 @@ class Smooth(Recipe):
     def longer(self) -> Recipe | None:
         """More steps and then, for rows that repay those too, fewer and wider members."""
         old = self.schedule
-        if not (isinstance(old, Descent) and 1000 < old.steps < 10_000):
+        if not (isinstance(old, Descent) and old.steps > 1000 and old.steps * old.size < 5e6):
             return None
         longer = replace(self, schedule=replace(old, steps=5 * old.steps // 2, decay=old.decay / 4))
         return replace(longer, widths=(128, 64), members=2) if old.steps > 3000 else longer
@@ -62,7 +63,7 @@ def frequencies_for(rows: Observations) -> tuple[float, ...]:
     """Those of the sine features, unless there would be too many."""
     if not 0 < len(rows.encoding.numbers) <= _MOST_SINE_INPUTS:
         return ()
-    return (1.0, 2.0, 4.0, 8.0) if is_small(rows) else (1.0, 2.0, 3.0, 4.5, 6.0, 8.0)
+    return _OCTAVES if is_small(rows) else (1.0, 2.0, 3.0, 4.5, 6.0, 8.0)
 
 
 def recipes(rows: Observations) -> list[Recipe]:
@@ -72,26 +73,26 @@ def recipes(rows: Observations) -> list[Recipe]:
     wide = Smooth(Descent(1600, 0.02, 0.04), (64, 32), "silu", 0.6, members=4)
     found: list[Recipe]
     if not is_small(rows):
-        found = [
-            replace(wide, schedule=Descent(600)),
-            Smooth(Descent(200, 0.0, 0.05), (), "silu"),
-            replace(wide, frequencies=sines, members=2) if sines else wide,  # Dear to encrypt.
-            wide,
-        ]
+        found = [replace(wide, schedule=Descent(600)), Smooth(Descent(200, 0.0, 0.05), (), "silu")]
+        if sines:  # Two members, as these are dear to encrypt.
+            blurred = Descent(2500, 0.01, 0.08, 1024, blur=0.1)
+            found.append(replace(wide, schedule=blurred, frequencies=_OCTAVES, members=2))
+            found.append(replace(wide, frequencies=sines, members=2))
+        found.append(wide)
         work = len(rows) * rows.outputs * (rows.features + 15)
         return found + [precise] * (work <= _MOST_PRECISE_WORK)
+    blurred = Descent(800, 0.03, 0.04, 256, blur=0.15 if sines else 0.0)
     found = [
         Smooth(SHORT_PATH, (12, 12), "silu", members=8),
-        Smooth(Continuation(1e-2, 0.01, 7, 3, selective=False), (), "silu"),
+        Smooth(Continuation(1e-2, 0.01, 7, 3), (), "silu"),
         precise,
         Smooth(Continuation(1e-5, count=12), (12, 12), "silu", members=8),
-        Smooth(Descent(400, 0.3, 0.02, 256), (40, 24), "silu", frequencies=sines, members=6),
+        Smooth(blurred, (40, 24), "silu", frequencies=sines, members=6),
     ]
     if sines and not len(rows.labelled):
         path = Continuation(1e-4, 0.3, 6)
         found.append(Smooth(path, (16, 16), "silu", 1.4, frequencies=sines, members=8))
     if sines and len(rows.encoding.numbers) > 10:  # Finds the few inputs that bend.
-        found.append(
-            Smooth(Continuation(1e-4), (12, 12), "sin", 0.5, frequencies=(1.0,), members=8)
-        )
+        path = Continuation(1e-4, sparsity=0.9)
+        found.append(Smooth(path, (12, 12), "sin", 0.5, frequencies=(1.0,), members=8))
     return found

@@ -1,34 +1,45 @@
-"""Kind "taylor": a `TaylorNet` whose g₀ is the fitted model and whose g₁ and g₂ are learned.
+"""Kind "taylor": a Taylor network whose g₀ is the fitted model and whose g₁ and g₂ are learned.
 
 Averaged over small offsets h, with each order's term given equal weight, the error of the Taylor
 polynomial about x₀ against g₀(x₀ + h) is Σₖ |gₖ(x₀) − ∇ᵏg₀(x₀)|². That closed form needs no sampled
-offsets, so each network is trained on it, at expansion points scattered around the data.
+offsets, so each gₖ is fitted to it, at expansion points scattered around the data.
+
+Each gₖ is a linear read-out from g₀'s own hidden units, and gains further units only until it is
+about as near ∇ᵏg₀ as that can be to the truth.
 """
 
 import functools
+import operator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
-import torch
 
 from osculant.algebra import functions
-from osculant.differentiation import derivatives
 from osculant.errors import InputError, LimitError
-from osculant.fitting.assembly import mean_of, shaped
+from osculant.fitting.assembly import assemble, shaped
+from osculant.fitting.budget import Budget, run_jobs
+from osculant.fitting.coefficients import NEGLIGIBLE, coefficients, size, standard_errors
 from osculant.fitting.dataset import Dataset
 from osculant.fitting.encoding import Encoding, Scale, pick
+from osculant.fitting.ensemble import Ensemble
+from osculant.fitting.kinds.smooth import Smooth
 from osculant.fitting.observations import Observations
+from osculant.fitting.read_out import Trunk
 from osculant.fitting.schedules import Descent
-from osculant.fitting.search import Ensemble, Search
-from osculant.fitting.training import Resumed, generator_from, train
-from osculant.nn.taylor import TaylorNet
-from osculant.program import Affine, Builder, Program, Reshape, Trace
+from osculant.fitting.search import Options
+from osculant.fitting.training import train
+from osculant.nn.perceptron import Perceptron
+from osculant.nn.taylor import symmetric_positions
+from osculant.program import Affine, Column, Program, Trace
+from osculant.progress import Update
 
 MAX_ENTRIES = 2048  # Targets × inputs².
 _POINTS = 20_000
 _WIDTH = 48
 _QUICK_STEPS = 400
 _SCHEDULE = Descent(4000, decay=0.0, rate=0.02, size=256)
+_WIDEST_GAP = 0.03  # Of the coefficients' size, however much the members disagree.
 
 
 def check(rows: Observations) -> None:
@@ -41,111 +52,110 @@ def check(rows: Observations) -> None:
         )
 
 
-def learn_derivatives(model: Program, ensemble: Ensemble, search: Search) -> Program:
+def learn_derivatives(
+    ensemble: Ensemble, data: Dataset, options: Options, budget: Budget, update: Update
+) -> Program:
     """Return the program whose outputs are the value and the learned gradient and Hessian."""
-    data, encoding, random = search.data, ensemble.encoding, np.random.default_rng([search.seed, 4])
-    sizes = len(encoding.owners), len(data.targets), 2, _WIDTH
-    activation = getattr(ensemble.recipe, "activation", "sin")
-    net = TaylorNet(
-        *sizes, activation, 1.0, variables=len(encoding.numbers), generator=generator_from(random)
-    )
-    net.networks[0] = mean_of(ensemble.networks)
-    points, orders = _expansion_points(data, encoding, random), (1, 2)
-    jobs, scales = [], []
-    schedule = replace(_SCHEDULE, steps=_QUICK_STEPS) if search.options.quick else _SCHEDULE
-    for order, exact in zip(orders, _coefficients(model, points, encoding), strict=True):
-        _, distinct = np.unique(net.positions[order], return_index=True)
-        table = replace(data, x=points, y=exact.reshape(len(points), -1)[:, distinct])
-        table = replace(table, weights=np.ones(len(points)), gradients=None, groups=None)
-        scales.append(_shared_scale(table.y, len(data.targets)))
-        recipe = Resumed(schedule, net.networks[order], frequencies=encoding.frequencies)
-        coded = replace(encoding, targets=scales[-1])
-        jobs.append(functools.partial(train, recipe, coded, table, None, [search.seed, 5, order]))
-    for order, member in enumerate(search.run_together(jobs, "learning derivatives"), 1):
-        net.networks[order] = member.network
+    encoding = ensemble.encoding
+    points = _expansion_points(data, encoding, np.random.default_rng([options.seed, 4]))
+    trunk = Trunk(assemble(ensemble, replace(data, flat=False)))
+    exact = coefficients(ensemble, data, points, 2)
+    # The exact derivatives' own error is at least their standard error, so an independent gap of
+    # √2 times that makes it at most √3 times larger.
+    allowed = [
+        np.minimum(2**0.5 * size(error), _WIDEST_GAP * size(mean)) + NEGLIGIBLE
+        for mean, error in standard_errors(ensemble, data, points, 2)
+    ]
+    heads = [trunk.read(trunk.tiers[0], points, each) for each in exact]
 
-    for order, scale in zip(orders, scales, strict=True):
-        # Fold in the standardisation of the coefficients and of the offsets.
-        steps = [1 / _offset_units(encoding)] * order
-        units = functools.reduce(np.multiply.outer, steps, np.ones(len(data.targets)))
-        units = units.ravel()[np.unique(net.positions[order], return_index=True)[1]]
-        layer = net.networks[order].double().get_submodule("output")
-        weight, bias = layer.parameters()
-        weight.data *= torch.from_numpy(scale.spread * units)[:, None]
-        bias.data = torch.from_numpy((bias.data.numpy() * scale.spread + scale.centre) * units)
-    return _record(net, encoding, data)
+    def unfinished() -> list[int]:
+        return [at for at, head in enumerate(heads) if (size(head.residuals) > allowed[at]).any()]
+
+    for tier in trunk.tiers[1:]:
+        for at in unfinished():
+            if not budget.spent():
+                heads[at] = trunk.read(tier, points, exact[at])
+    if (orders := unfinished()) and not budget.spent():
+        schedule = replace(_SCHEDULE, steps=_QUICK_STEPS) if options.quick else _SCHEDULE
+        recipe = Smooth(schedule, (_WIDTH, _WIDTH), "sin", 0.7, frequencies=encoding.frequencies)
+        lessons = (_lesson(exact[at], heads[at].residuals, points, data, encoding) for at in orders)
+        jobs = [
+            functools.partial(train, recipe, *lesson, None, [options.seed, 5, at])
+            for at, lesson in zip(orders, lessons, strict=True)
+        ]
+        members = run_jobs(jobs, budget, update, "learning derivatives")
+        for at, member in zip(orders, members, strict=True):
+            if member:
+                added = cast(Perceptron, member.network).last_units(trunk.features)
+                heads[at] = trunk.read(trunk.tiers[-1], points, exact[at], added)
+    return _record(trunk, [head.result for head in heads], encoding, data)
 
 
 def _expansion_points(data: Dataset, encoding: Encoding, random: np.random.Generator) -> np.ndarray:
-    """Rows moved by about the distance to their neighbours, within the range of the data."""
+    """The rows, then copies moved by about the distance to their neighbours, within their range."""
     scale, numbers = encoding.inputs, encoding.numbers
-    points = data.x[random.integers(len(data), size=_POINTS)]
-    z = scale.standardise(points)
+    points = data.x[np.resize(random.permutation(len(data)), _POINTS)]
+    z = scale.standardise(copies := points[len(data) :])
     z += random.normal(size=z.shape) * 1.2 * len(data) ** (-1 / len(numbers))
-    inside = np.clip(scale.restore(z), data.x.min(0), data.x.max(0))
-    points[:, numbers] = inside[:, numbers]
+    z = z.clip(*((end - scale.centre) / scale.spread for end in (scale.low, scale.high)))
+    copies[:, numbers] = scale.restore(z)[:, numbers]
     return points
 
 
-def _relative(scale: Scale) -> np.ndarray:
-    """Mark columns that span over a decade. Their offsets, or changes, are shares of the value."""
-    return scale.logged & (scale.high - scale.low > np.log(10))
+def _lesson(
+    exact: np.ndarray, residuals: np.ndarray, points: np.ndarray, data: Dataset, encoding: Encoding
+) -> tuple[Encoding, Dataset]:
+    """What further units train on: the residuals of a good read-out, or else the coefficients.
+
+    A poor read-out's residuals are rougher than the coefficients themselves. A target's entries
+    share one scale, so that negligible ones get no attention.
+    """
+    exact = exact - exact.mean(axis=0)
+    wanted = np.where((size(residuals) < 0.1 * size(exact))[:, None], residuals, exact)
+    y = wanted.reshape(len(points), -1)
+    spread = np.repeat(size(wanted) + NEGLIGIBLE, wanted.shape[2])
+    scale = replace(Scale.of(y, np.zeros(y.shape[1], bool)), spread=spread)
+    targets = tuple(Column(str(at)) for at in range(y.shape[1]))
+    table = Dataset(points, y, data.columns, targets, False, np.ones(len(points)))
+    return replace(encoding, targets=scale), table
 
 
-def _offset_units(encoding: Encoding) -> np.ndarray:
-    """A typical offset of each numeric column, which makes the coefficients alike in size."""
-    scale = encoding.inputs
-    typical = np.exp(scale.centre * (scale.logged & ~_relative(scale)))
-    return (scale.spread * typical)[encoding.numbers]
+def _record(trunk: Trunk, heads: list[Trace], encoding: Encoding, data: Dataset) -> Program:
+    """Undo the scaling of `coefficients`, and spread the entries over all the columns."""
+    builder, numbers = trunk.builder, encoding.numbers
+    inputs, outputs = encoding.inputs, encoding.targets
+    builder.stage = "after"
+    count, targets, columns = len(numbers), len(data.targets), len(data.columns)
+    logged, (left, right) = inputs.logged[numbers], np.triu_indices(count)
 
+    # For target y and inputs a and b, the gradient takes a factor y/a and the Hessian y/(ab), with
+    # one in place of whichever is not logged.
+    inverse = level = None
+    if logged.any():
+        ones = Affine(logged * 1.0, 1.0 - logged)
+        inverse = functions.reciprocal(builder.add(ones, pick(trunk.x, numbers)))
+    if outputs.logged.any():
+        level = builder.add(Affine(outputs.logged * 1.0, 1.0 - outputs.logged), trunk.value)
+    owners, axes = np.divmod(np.arange(targets * count), count)
+    first = _product((level, owners), (inverse, axes))
+    owners, entries = np.divmod(np.arange(targets * len(left)), len(left))
+    second = _product((first, owners * count + left[entries]), (inverse, right[entries]))
+    spread = outputs.spread * (outputs.high > outputs.low)
+    slope = spread[:, None] / inputs.spread[numbers]
+    constants = slope, slope[:, left] / inputs.spread[numbers[right]]
 
-def _coefficients(model: Program, points: np.ndarray, encoding: Encoding) -> list[np.ndarray]:
-    """Exact g₁ and g₂ by the numeric columns, for offsets in `_offset_units`."""
-    numbers, exact = encoding.numbers, derivatives(model.replace(domains={}), points)
-    value = exact.value.reshape(len(points), -1)
-    steps = np.where(_relative(encoding.inputs), points, 1)[:, None, numbers]
-    steps = steps * _offset_units(encoding)
-    factors = steps / np.where(_relative(encoding.targets), value, 1)[:, :, None]
-    gradient = exact.gradient.reshape(*value.shape, -1)[..., numbers]
-    hessian = exact.hessian.reshape(*value.shape, points.shape[1], -1)[
-        ..., numbers[:, None], numbers
-    ]
-    return [gradient * factors, hessian * factors[..., None] * steps[:, :, None]]
-
-
-def _shared_scale(entries: np.ndarray, targets: int) -> Scale:
-    """One spread for all of a target's entries, so that negligible ones get no attention."""
-    scale = Scale.of(entries, np.zeros(entries.shape[1], bool))
-    spreads = (scale.spread * (scale.high > scale.low)).reshape(targets, -1).mean(axis=1)
-    spreads = np.where(spreads > 0, spreads, np.finfo(float).tiny)
-    return replace(scale, spread=np.repeat(spreads, entries.shape[1] // targets))
-
-
-def _record(net: TaylorNet, encoding: Encoding, data: Dataset) -> Program:
-    builder, columns, targets = Builder(), len(data.columns), len(data.targets)
-    x = builder.input("x", (columns,))
-    features = encoding.features(x)
-    builder.stage = "core"
-    value, gradient, hessian = (net.coefficient(features, order) for order in range(3))
-    value = encoding.restore(value)
-
-    def ones_except(values: Trace, chosen: np.ndarray) -> Trace:
-        return builder.add(Affine(chosen * 1.0, 1.0 - chosen), values)
-
-    if (relative := _relative(encoding.inputs)[encoding.numbers]).any():
-        inverse = functions.reciprocal(ones_except(pick(x, encoding.numbers), relative))
-        gradient = gradient * builder.add(Reshape((1, len(relative))), inverse)
-        rows, across = np.indices(hessian.shape[1:])[:, None]
-        hessian = hessian * (pick(inverse, rows) * pick(inverse, across))
-    if (relative := _relative(encoding.targets)).any():
-        level = ones_except(value, relative)
-        gradient = gradient * builder.add(Reshape((targets, 1)), level)
-        hessian = hessian * builder.add(Reshape((targets, 1, 1)), level)
-
-    results = {"value": value}
-    for order, (name, tensor) in enumerate({"gradient": gradient, "hessian": hessian}.items(), 1):
+    results = {"value": trunk.value}
+    parts = zip(("gradient", "hessian"), heads, constants, (first, second), strict=True)
+    for order, (name, packed, constant, factor) in enumerate(parts, 1):
+        packed = packed * constant.ravel()
         index = np.full((targets, *[columns] * order), -1)  # Other columns' derivatives are zero.
-        numeric = np.ix_(np.arange(targets), *[encoding.numbers] * order)
-        index[numeric] = np.arange(np.prod(tensor.shape)).reshape(tensor.shape)
-        results[name] = pick(tensor, index)
+        numeric = np.ix_(np.arange(targets), *[numbers] * order)
+        index[numeric] = symmetric_positions(targets, count, order)
+        results[name] = pick(packed if factor is None else packed * factor, index)
     return builder.finish({name: shaped(result, data) for name, result in results.items()})
+
+
+def _product(*factors: tuple[Trace | None, np.ndarray]) -> Trace | None:
+    """Record the product of each vector's chosen elements. None stands for ones."""
+    picked = [pick(vector, index) for vector, index in factors if vector is not None]
+    return functools.reduce(operator.mul, picked) if picked else None
