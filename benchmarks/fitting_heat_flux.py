@@ -25,7 +25,7 @@ def compare(x, y, x_test, y_test, **options):
     error = rmspe(np.exp(peer.predict(x_test)), y_test)
     print(f"LightGBM on the log: {error:.2f} % in {time.perf_counter() - start:.1f} s")
     table, start = dict(zip(HEAT_FLUX_INPUTS, x.T, strict=True), CHF=y), time.perf_counter()
-    model = osculant.fit(table, target="CHF", seconds=120, **options)
+    model = osculant.fit(table, target="CHF", seconds=180, **options)
     seconds, predicted = time.perf_counter() - start, model(x_test)
     print(
         f"{model}\nOsculant: {rmspe(predicted, y_test):.2f} % in {seconds:.1f} s, "
@@ -37,8 +37,8 @@ def compare(x, y, x_test, y_test, **options):
 
 
 def rows():
-    for members in (None, 4):
-        compare(*heat_flux(), members=members)
+    for seed in range(3):
+        compare(*heat_flux(), seed=seed)
 
 
 def sources():

@@ -23,6 +23,7 @@ from osculant.optim import SOAP, LevenbergMarquardt
 PRECISE = 1e-4  # A standardised mean squared error that is the network's own, more than noise.
 _ANNEAL_SHARE = 0.4  # Of the time allowed, if the steps would outlast it.
 _FEWEST_STEPS = 30  # Taken whatever the clock says, so that there is a model to return.
+_BLURRED_ROWS = 8000
 _MOST_SCATTER = 0.15  # Least relative error is biased low by 1.5·scatter², here under 3.5 %.
 
 
@@ -89,13 +90,17 @@ class Descent:
             yield Stage(float(np.mean(losses)), sequel)
 
     def final(self, stage: int | None, error: float, rows: Observations) -> Descent:
-        """End at `stage`, if the trial got worse after it. `error` is the trial's."""
-        share = 1 if stage is None else (stage + 1) / self._STAGES
+        """End at `stage`, if the trial got worse after it. `error` is the trial's.
+
+        Blur averages out slowly, so on many rows it is given more steps and larger batches.
+        """
+        growth = np.clip(len(rows) / _BLURRED_ROWS, 1, 2) if self.blur and stage is None else 1
+        share = growth if stage is None else (stage + 1) / self._STAGES
         scale = rows.encoding.targets
         scatter = (error * rows.outputs) ** 0.5 * scale.spread[scale.logged]
         relative = len(scatter) and scatter.max() < _MOST_SCATTER and not len(rows.labelled)
         steps = max(round(self.steps * share), _FEWEST_STEPS)
-        return replace(self, steps=steps, relative=bool(relative))
+        return replace(self, steps=steps, size=round(self.size * growth), relative=bool(relative))
 
 
 def _ratio_gap(logs: Tensor) -> Tensor:

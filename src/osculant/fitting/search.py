@@ -25,7 +25,8 @@ _DOUBT = (
     1.15  # RMS error by which other logarithms must beat those that the columns' tails suggest.
 )
 # Sine features roughen the derivatives, so they must gain this much, and again if not blurred.
-_SINE_HANDICAP = 1.04
+# A few held-out groups are a noisy judge of that.
+_SINE_HANDICAP, _GROUPED_SINE_HANDICAP = 1.04, 1.2
 _OUTCLASSED = 0.1  # A winner with this share of the first recipe's error chooses the logs again.
 _FAR = 4.0  # Standard deviations.
 _OVERFITTED = 1.15  # A trial that ends this far above its least error should have ended there.
@@ -40,18 +41,14 @@ Entrant = tuple[Recipe, Encoding]
 class Trial:
     """`absolute` is the RMS error in the targets' own units, over their range.
 
-    `stage` is the one after which the error rose, if it did.
+    `stage` is the one after which the error rose, if it did. Trials rank by `score`, which is the
+    ensemble's error with a handicap for sine features.
     """
 
     ensemble: Ensemble
     stage: int | None
     absolute: float
-
-    @property
-    def score(self) -> float:
-        recipe = self.ensemble.recipe
-        roughness = 0 if not recipe.frequencies else 1 if recipe.schedule.blur else 2
-        return self.ensemble.error * _SINE_HANDICAP**roughness
+    score: float
 
 
 @dataclass(frozen=True)
@@ -177,7 +174,10 @@ class Search:
         with np.errstate(over="ignore"):
             absolute = np.sqrt(np.mean((np.concatenate(gaps) / np.where(ranges, ranges, 1)) ** 2))
         error = max(float(errors[-1 if stage is None else stage]), 1e-300)
-        return Trial(Ensemble(recipe, encoding, members, error), stage, float(absolute))
+        handicap = _SINE_HANDICAP if self.data.groups is None else _GROUPED_SINE_HANDICAP
+        roughness = 0 if not recipe.frequencies else 1 if recipe.schedule.blur else 2
+        ensemble = Ensemble(recipe, encoding, members, error)
+        return Trial(ensemble, stage, float(absolute), error * handicap**roughness)
 
     def _finish(self, winners: Sequence[Trial]) -> Ensemble | None:
         """Train each winner's members on all rows; None if none catches up with its trial."""

@@ -44,7 +44,7 @@ class Smooth(Recipe):
     def longer(self) -> Recipe | None:
         """More steps and then, for rows that repay those too, fewer and wider members."""
         old = self.schedule
-        if not (isinstance(old, Descent) and old.steps > 1000 and old.steps * old.size < 5e6):
+        if not (isinstance(old, Descent) and 1000 < old.steps < 10_000) or old.blur:
             return None
         longer = replace(self, schedule=replace(old, steps=5 * old.steps // 2, decay=old.decay / 4))
         return replace(longer, widths=(128, 64), members=2) if old.steps > 3000 else longer
@@ -75,8 +75,9 @@ def recipes(rows: Observations) -> list[Recipe]:
     if not is_small(rows):
         found = [replace(wide, schedule=Descent(600)), Smooth(Descent(200, 0.0, 0.05), (), "silu")]
         if sines:  # Two members, as these are dear to encrypt.
-            blurred = Descent(2500, 0.01, 0.08, 1024, blur=0.1)
-            found.append(replace(wide, schedule=blurred, frequencies=_OCTAVES, members=2))
+            # Less decay fits a little better, but its large weights cost three more levels.
+            blurred = Descent(3000, 0.035, 0.04, min(max(len(rows) // 16, 256), 1024), blur=0.09)
+            found.append(replace(wide, schedule=blurred, frequencies=(*_OCTAVES, 16.0), members=2))
             found.append(replace(wide, frequencies=sines, members=2))
         found.append(wide)
         work = len(rows) * rows.outputs * (rows.features + 15)
