@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from osculant.conversion.calibration import Rows
+from osculant.conversion.compensation import compensated
 from osculant.conversion.enclosure import Prover
 from osculant.conversion.folding import fold
 from osculant.conversion.units import by_unit, fit_series, widened
-from osculant.program import Apply, Builder, Node, Program, Trace
+from osculant.program import Apply, Builder, Dense, Node, Program, Trace
 from osculant.program.tradeoff import Layer
 
 MAX_ROWS = 4096
@@ -31,6 +34,7 @@ class TableConverter:
     """Makes the polynomial program for any choice of one degree for each function in the core.
 
     Each function is calibrated on the polynomials before it, since their errors move its range.
+    A dense layer that reads one is refitted to give what it gave in the original.
     With a `prover` the intervals are proven; without, they are sampled over the domain.
     """
 
@@ -45,11 +49,30 @@ class TableConverter:
         self.prover = prover
         self.layers: dict[tuple[int, ...], tuple[Layer, ...]] = {}
         self._seen: dict[tuple[int, ...], _Site] = {}
+        self._refitted: dict[tuple[int, tuple[int, ...]], Node] = {}
+        count = round(len(self.rows) * PROBE_SHARE)
+        self._fitted = {
+            name: np.concatenate([values, self.probes.inputs[name][:count]])
+            for name, values in self.rows.inputs.items()
+        }
+        self._wanted = {
+            position: self._values(program.replace(outputs={"y": position}, targets=()))
+            for position, node in enumerate(program.nodes)
+            if isinstance(node.operation, Dense)
+            and node.stage == "core"
+            and node.operands[0] in self.sites
+            and len(node.shape) == 1
+        }
 
     def convert(self, degrees: tuple[int, ...]) -> Program:
         builder, layers = Builder(), []
 
         def step(position: int, node: Node, operands: list[Trace]) -> Trace:
+            if position in self._wanted:
+                key = position, degrees[: bisect.bisect(self.sites, position)]
+                if key not in self._refitted:
+                    self._refitted[key] = self._refit(position, builder.finish(operands[0]))
+                node = self._refitted[key]
             if position not in self.sites:
                 return builder.copy(position, node, operands)
             assert isinstance(node.operation, Apply)
@@ -64,6 +87,15 @@ class TableConverter:
         program = fold(builder.rewrite(self.program, step))
         self.layers[degrees] = tuple(layers)
         return program
+
+    def _values(self, prefix: Program) -> np.ndarray:
+        return prefix.evaluate(self._fitted)["y"].astype(np.float64)
+
+    def _refit(self, position: int, prefix: Program) -> Node:
+        node = self.program.nodes[position]
+        assert isinstance(node.operation, Dense)
+        layer = compensated(node.operation, self._values(prefix), self._wanted[position])
+        return replace(node, operation=layer)
 
     def _observe(self, prefix: Program, function: str) -> _Site:
         samples, probed = (

@@ -76,7 +76,7 @@ def recipes(rows: Observations) -> list[Recipe]:
         found = [replace(wide, schedule=Descent(600)), Smooth(Descent(200, 0.0, 0.05), (), "silu")]
         if sines:  # Two members, as these are dear to encrypt.
             # Less decay fits a little better, but its large weights cost three more levels.
-            blurred = Descent(3000, 0.035, 0.04, min(max(len(rows) // 16, 256), 1024), blur=0.09)
+            blurred = Descent(3000, 0.055, 0.04, min(max(len(rows) // 16, 256), 1024), blur=0.09)
             found.append(replace(wide, schedule=blurred, frequencies=(*_OCTAVES, 16.0), members=2))
             found.append(replace(wide, frequencies=sines, members=2))
         found.append(wide)
