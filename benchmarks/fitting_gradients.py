@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import gmean
 
 import osculant
-from benchmarks.fitting_records import read_options, recorded
+from benchmarks.fitting_records import parser_for, recorded
 from benchmarks.smooth_functions import BOXES, derivative_error, sample
 
 
@@ -63,7 +63,7 @@ def measure(function, method):
 
 
 def main():
-    options = read_options(__doc__, list(METHODS))
+    options = parser_for(__doc__, list(METHODS)).parse_args()
     warnings.simplefilter("ignore", osculant.OutsideDomainWarning)
     for method in options.only:
         results = []

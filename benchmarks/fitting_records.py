@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 
 
-def read_options(description, methods):
-    """Parse `--only METHOD...` and `--cache FILE`."""
+def parser_for(description, methods):
+    """A parser of `--only METHOD...` and `--cache FILE`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=methods, default=list(methods))
     parser.add_argument("--cache", type=Path, help="A JSON file that keeps the peers' results.")
-    return parser.parse_args()
+    return parser
 
 
 def recorded(cache, key, measure, *arguments):

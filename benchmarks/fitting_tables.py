@@ -13,10 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 import osculant
 from benchmarks.common import DATA, held_out
-from benchmarks.fitting_records import read_options, recorded
+from benchmarks.fitting_records import parser_for, recorded
 
 TABLES = ("yacht", "energy", "concrete", "kin8nm")
-SPLITS = 5
 
 
 def boosting(x):
@@ -61,17 +60,20 @@ def measure(method, table, split):
 
 
 def main():
-    options = read_options(__doc__, ["Osculant", *PEERS])
+    parser = parser_for(__doc__, ["Osculant", *PEERS])
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--splits", type=int, default=5)
+    options = parser.parse_args()
     for category in (ConvergenceWarning, osculant.OutsideDomainWarning):
         warnings.simplefilter("ignore", category)
-    for name in TABLES:
+    for name in options.tables:
         table = np.loadtxt(DATA / "uci" / f"{name}.csv", delimiter=",", skiprows=1)
         for method in options.only:
             if method == "GP" and len(table) > 5000:
                 continue  # Its time grows with the cube of the rows.
             runs = [
                 recorded(options.cache, f"{method}, {name}, {split}", measure, method, table, split)
-                for split in range(SPLITS)
+                for split in range(options.splits)
             ]
             error, seconds, coverage = np.mean(runs, axis=0)
             each = " ".join(f"{run[0]:.3g}" for run in runs)

@@ -1,5 +1,8 @@
 """Learned derivatives against the true ones, and the read-outs that give them."""
 
+import _thread
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +66,22 @@ def test_trained_units_make_up_for_a_poor_read_out(monkeypatch):
     model = osculant.fit(x, np.sin(2 * x), kind="taylor", quick=True, quiet=True)
     learned, exact = both(model, x)
     np.testing.assert_allclose(learned.gradient, exact.gradient, atol=0.02)
+
+
+def test_ctrl_c_during_a_read_out_keeps_the_model(monkeypatch, capsys):
+    solve, signals = read_out.least_squares, [_thread.interrupt_main]
+
+    def interrupted(units, wanted):
+        if signals:
+            signals.pop()()
+            time.sleep(0.3)
+        return solve(units, wanted)
+
+    monkeypatch.setattr(read_out, "least_squares", interrupted)
+    x = np.linspace(-1, 1, 50)
+    model = osculant.fit(x, x * x, kind="taylor", quick=True)
+    assert "Ctrl-C cut the fit short" in capsys.readouterr().err
+    np.testing.assert_allclose(next(both(model, x)).gradient.ravel(), 2 * x, atol=0.05)
 
 
 def test_a_read_out_does_not_lean_on_what_float32_loses():

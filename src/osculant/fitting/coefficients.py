@@ -1,5 +1,6 @@
 """A fitted model's derivatives in units of order one, and how well its members agree on them."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from osculant.fitting.dataset import Dataset
 from osculant.fitting.ensemble import Ensemble
 
 NEGLIGIBLE = 1e-6  # A difference in these units that float32 could hardly show.
-_MOST_COMPARED = 500  # Points.
+_MOST_COMPARED, _MOST_ENTRIES = 500, 2**20  # Points, and their derivatives in all.
 
 
 def coefficients(
@@ -41,7 +42,9 @@ def standard_errors(
     Members share their rows and their biases, so the true error tends to be larger. A single member
     gives zero.
     """
-    points = points[:: -(-len(points) // _MOST_COMPARED)]
+    entries = len(data.targets) * len(data.columns) ** order
+    count = min(_MOST_COMPARED, max(_MOST_ENTRIES // entries, 1))
+    points = points[:: math.ceil(len(points) / count)]
     alone = (replace(ensemble, members=[member]) for member in ensemble.members)
     orders = zip(*(coefficients(each, data, points, order) for each in alone), strict=True)
     others = max(len(ensemble.members) - 1, 1)

@@ -18,14 +18,14 @@ import numpy as np
 from osculant.algebra import functions
 from osculant.errors import InputError, LimitError
 from osculant.fitting.assembly import assemble, shaped
-from osculant.fitting.budget import Budget, run_jobs
+from osculant.fitting.budget import Budget, run_jobs, stretch
 from osculant.fitting.coefficients import NEGLIGIBLE, coefficients, size, standard_errors
 from osculant.fitting.dataset import Dataset
 from osculant.fitting.encoding import Encoding, Scale, pick
 from osculant.fitting.ensemble import Ensemble
 from osculant.fitting.kinds.smooth import Smooth
 from osculant.fitting.observations import Observations
-from osculant.fitting.read_out import Trunk
+from osculant.fitting.read_out import ReadOut, Trunk
 from osculant.fitting.schedules import Descent
 from osculant.fitting.search import Options
 from osculant.fitting.training import train
@@ -36,6 +36,7 @@ from osculant.progress import Update
 
 MAX_ENTRIES = 2048  # Targets × inputs².
 _POINTS = 20_000
+_STATUS = "learning derivatives"
 _WIDTH = 48
 _QUICK_STEPS = 400
 _SCHEDULE = Descent(4000, decay=0.0, rate=0.02, size=256)
@@ -66,15 +67,20 @@ def learn_derivatives(
         np.minimum(2**0.5 * size(error), _WIDEST_GAP * size(mean)) + NEGLIGIBLE
         for mean, error in standard_errors(ensemble, data, points, 2)
     ]
-    heads = [trunk.read(trunk.tiers[0], points, each) for each in exact]
+
+    def read(at: int, tier: list[Trace], *added: Trace) -> ReadOut:
+        """As a job, so that Ctrl-C ends the fit after it and loses nothing."""
+        jobs = [lambda _: trunk.read(tier, points, exact[at], *added)]
+        return cast(ReadOut, run_jobs(jobs, budget, stretch(update, 0, 0), _STATUS)[0])
 
     def unfinished() -> list[int]:
         return [at for at, head in enumerate(heads) if (size(head.residuals) > allowed[at]).any()]
 
+    heads = [read(at, trunk.tiers[0]) for at in range(len(exact))]
     for tier in trunk.tiers[1:]:
         for at in unfinished():
             if not budget.spent():
-                heads[at] = trunk.read(tier, points, exact[at])
+                heads[at] = read(at, tier)
     if (orders := unfinished()) and not budget.spent():
         schedule = replace(_SCHEDULE, steps=_QUICK_STEPS) if options.quick else _SCHEDULE
         recipe = Smooth(schedule, (_WIDTH, _WIDTH), "sin", 0.7, frequencies=encoding.frequencies)
@@ -83,11 +89,11 @@ def learn_derivatives(
             functools.partial(train, recipe, *lesson, None, [options.seed, 5, at])
             for at, lesson in zip(orders, lessons, strict=True)
         ]
-        members = run_jobs(jobs, budget, update, "learning derivatives")
+        members = run_jobs(jobs, budget, update, _STATUS)
         for at, member in zip(orders, members, strict=True):
             if member:
                 added = cast(Perceptron, member.network).last_units(trunk.features)
-                heads[at] = trunk.read(trunk.tiers[-1], points, exact[at], added)
+                heads[at] = read(at, trunk.tiers[-1], added)
     return _record(trunk, [head.result for head in heads], encoding, data)
 
 
