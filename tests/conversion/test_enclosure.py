@@ -72,7 +72,7 @@ def polynomial_inputs(program, rows):
     ("seed", "activation", "gated"), [(0, "tanh", False), (1, "silu", True), (2, "relu", False)]
 )
 def test_no_row_of_the_domain_leaves_an_interval(seed, activation, gated):
-    front = osculant.convert(table_model(seed, activation, gated), narrow_rows(), tolerance=0.03)
+    front = osculant.convert(table_model(seed, activation, gated), narrow_rows(), tolerance=0.015)
     poly = front.best
     assert {f.evidence for f in poly.figures if f.name == "blow-up rate"} == {"proven"}
     rows = spread_rows(50_000, seed)
