@@ -3,6 +3,8 @@
 In standardised units an interval is mean ± q·√(e + v), where e is a share of the trial's mean
 squared error and v the members' variance at that row. The held-out rows choose q alone, so new rows
 that are drawn as they were fall inside with probability `LEVEL`, on average over held-out sets.
+That is exact for one fold and the networks that were scored. It is approximate for several folds
+pooled, and for the finished model, which has also trained on them.
 """
 
 import numpy as np

@@ -13,7 +13,7 @@ from osculant.fitting.encoding import candidate_encodings
 from osculant.fitting.ensemble import Ensemble
 from osculant.fitting.kinds import KINDS
 from osculant.fitting.observations import Observations
-from osculant.fitting.scoring import MOST_FOLDS, score
+from osculant.fitting.scoring import MOST_FOLDS, Scored, score
 from osculant.fitting.search import Options, Search
 from osculant.program import Figure, Program
 from osculant.progress import Update
@@ -26,8 +26,7 @@ class Result:
     """A model, the rows behind its figures with their predictions, and notes for its user."""
 
     model: Program
-    held_out: Dataset
-    predicted: np.ndarray
+    scored: Scored
     notes: list[str]
 
 
@@ -77,7 +76,7 @@ def fit_dataset(data: Dataset, options: Options, budget: Budget, update: Update)
         cause = "Ctrl-C" if budget.interrupted.is_set() else "The time limit"
         notes.append(f"{cause} cut the fit short. This is the best so far; a rerun may differ.")
     model = model.replace(figures=tuple(stated), companions=companions)
-    return Result(model, scored.rows, scored.predicted, notes)
+    return Result(model, scored, notes)
 
 
 def _logs(ensemble: Ensemble, data: Dataset) -> list[str]:

@@ -104,7 +104,7 @@ class OsculantClassifier(ClassifierMixin, _Predictor):
         indicators = (y[:, None] == self.classes_).astype(np.float64)
         result = self._fit(x, indicators, weights, list(map(str, self.classes_)))
 
-        rows, scores = result.held_out, result.predicted
+        rows, scores = result.scored.rows, result.scored.predicted
         # Softened labels (Platt, 1999) keep the optimum finite when every row is right.
         labels = (rows.y * len(rows) + 1) / (len(rows) + len(self.classes_))
 

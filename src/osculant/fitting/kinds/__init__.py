@@ -25,8 +25,8 @@ class Kind:
     check: Callable[[Observations], None] = lambda rows: None
 
 
-# A Taylor network's values are a smooth model's, and evolution costs more than a second hidden
-# layer for the same accuracy, so "auto" spends its trials on the other two kinds.
+# A Taylor network's values are a smooth model's, and evolved features are less accurate than the
+# smooth recipes, so "auto" spends its trials on the other two kinds.
 KINDS = {
     "auto": Kind(lambda rows: smooth.recipes(rows) + pi.recipes(rows)[:1]),
     "smooth": Kind(smooth.recipes),

@@ -40,6 +40,7 @@ class Engine:
         """Whether one call on `count` rows repays the compiled path's `start` and its folding."""
         work = count * general.row_elements(program, self.layout, goal)
         weights = (a.size for n in program.nodes for a in n.operation.constants().values())
+        # The first test spares a small call the walk over the weights.
         return work > start and work > start + 4 * sum(weights)
 
     def differentiate(
